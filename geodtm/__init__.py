@@ -1,0 +1,53 @@
+"""6-DoF object pose tracking in RGB-D video. Names are imported on first use, so that `--help` needs no torch."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from geodtm.data import open_dataset
+    from geodtm.dtm import DTM, FrameFeatures, History
+    from geodtm.errors import InputError
+    from geodtm.evaluation import evaluate
+    from geodtm.records import Estimate, Frame
+    from geodtm.tracking import Tracker
+    from geodtm.visualization import draw
+
+__version__ = "0.1.0"
+__all__ = [
+    "DTM",
+    "Estimate",
+    "Frame",
+    "FrameFeatures",
+    "History",
+    "InputError",
+    "Tracker",
+    "draw",
+    "evaluate",
+    "open_dataset",
+]
+
+_HOMES = {
+    "DTM": "dtm",
+    "Estimate": "records",
+    "Frame": "records",
+    "FrameFeatures": "dtm",
+    "History": "dtm",
+    "InputError": "errors",
+    "Tracker": "tracking",
+    "draw": "visualization",
+    "evaluate": "evaluation",
+    "open_dataset": "data",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'geodtm' has no attribute '{name}'")
+    globals()[name] = getattr(import_module(f"geodtm.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

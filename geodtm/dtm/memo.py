@@ -1,0 +1,72 @@
+"""Results that depend only on stored frames, kept for as long as they stay true."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Collection, Hashable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from geodtm.dtm.features import FrameFeatures
+
+Value = TypeVar("Value")
+
+
+class Memo:
+    def __init__(self) -> None:
+        self._values: dict[tuple[str, tuple[FrameFeatures, ...]], Any] = {}
+        self._conditions: Hashable = None
+        self._weights: list[tuple[Tensor, Tensor]] = []
+
+    def recall(self, kind: str, frames: tuple[FrameFeatures, ...], compute: Callable[[], Value]) -> Value:
+        if (kind, frames) not in self._values:
+            self._values[kind, frames] = value = compute()
+            if isinstance(value, Tensor) and value.grad_fn is not None:
+                value.register_hook(_Forgetter(self))
+        return self._values[kind, frames]
+
+    def keep_only(self, frames: Collection[FrameFeatures]) -> None:
+        self._values = {key: value for key, value in self._values.items() if all(frame in frames for frame in key[1])}
+
+    def check(self, settings: Hashable, module: nn.Module) -> None:
+        """Forget everything unless the settings, the autograd mode and the weights of `module` are as last time.
+
+        Weights are compared by value, because writing through `.data` leaves no other trace.
+        """
+        weights = [*module.parameters(), *module.buffers()]
+        conditions = (
+            settings,
+            module,
+            module.training,
+            torch.is_grad_enabled(),
+            torch.is_inference_mode_enabled(),
+            _autocast_type("cpu"),
+            weights[0].is_cuda and _autocast_type("cuda"),
+            tuple((id(weight), weight.requires_grad, weight.dtype, weight.device) for weight in weights),
+        )
+        if conditions != self._conditions or not all(torch.equal(now, then) for now, then in self._weights):
+            self._values, self._conditions = {}, conditions
+            self._weights = [(weight, weight.detach().clone()) for weight in weights]
+
+    def __reduce__(self) -> tuple:
+        """Copies start empty."""
+        return Memo, ()
+
+
+def _autocast_type(device: str) -> torch.dtype:
+    """What a product comes out as. Torch's own queries for this differ between its versions."""
+    probe = torch.empty(0, 0, device=device)
+    return (probe @ probe).dtype
+
+
+class _Forgetter:
+    """A backward pass frees the graph behind a remembered value, which then cannot serve another."""
+
+    def __init__(self, memo: Memo) -> None:
+        self._memo = weakref.ref(memo)
+
+    def __call__(self, gradient: Tensor) -> None:
+        if (memo := self._memo()) is not None:
+            memo.keep_only(())

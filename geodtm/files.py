@@ -1,0 +1,59 @@
+"""File handling that every stored format shares."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from geodtm.errors import InputError
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that becomes `path` once written, so that a kill leaves the old file or the new one."""
+    partial = path.with_name(f".partial-{os.getpid()}-{path.name}")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def reading(path: Path, expected: str, *also: type[Exception]) -> Iterator[None]:
+    """Turn a failure to parse `path` into an `InputError` that names it."""
+    try:
+        yield
+    except InputError:
+        raise
+    except FileNotFoundError as error:
+        raise InputError(f"{path} is missing. It should be {expected}.") from error
+    except (OSError, ValueError, KeyError, TypeError, *also) as error:
+        cause = f"it has no entry {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise InputError(f"{path} cannot be read: {cause}. It should be {expected}.") from error
+
+
+def check_version(path: Path, header: Mapping[str, Any], kind: str, version: int) -> None:
+    if "format" not in header or header["format"] != kind:
+        raise InputError(f"{path} is not in the format '{kind}'.")
+    if header["version"] != version:
+        raise InputError(
+            f"{path} has version {header['version']} of '{kind}', and this geodtm reads version {version}. "
+            "Upgrade geodtm."
+        )
+
+
+def read_json(path: Path, kind: str, version: int) -> dict[str, Any]:
+    with reading(path, f"a '{kind}' JSON file"):
+        content = json.loads(path.read_bytes())
+        check_version(path, content, kind, version)
+    return content
+
+
+def write_json(path: Path, kind: str, version: int, content: Mapping[str, Any]) -> None:
+    with replacing(path) as partial:
+        partial.write_text(json.dumps({"format": kind, "version": version, **content}), encoding="utf-8")

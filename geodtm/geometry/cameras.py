@@ -1,0 +1,52 @@
+"""Pinhole cameras. Pixel centres are at integer coordinates, and depth is z."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from kornia.geometry.camera.perspective import unproject_points
+from numpy.typing import ArrayLike
+
+from geodtm.errors import InputError, check_shape
+
+
+def as_intrinsics(name: str, matrix: ArrayLike) -> np.ndarray:
+    """A user's camera matrix as float64, or an error that says what is wrong with it."""
+    intrinsics = np.array(matrix, float)
+    check_shape(name, intrinsics.shape, (3, 3))
+    (fx, _, _), (zero, fy, _), last = intrinsics
+    if not (np.isfinite(intrinsics).all() and min(fx, fy) > 1 and zero == 0 and last.tolist() == [0, 0, 1]):
+        raise InputError(
+            f"{name} must be [[fx, 0, cx], [0, fy, cy], [0, 0, 1]] in pixels, but is {intrinsics.tolist()}."
+            + (" It is transposed." if last[:2].any() and not intrinsics[:2, 2].any() else "")
+        )
+    return intrinsics
+
+
+def project(points_camera: np.ndarray, intrinsics: np.ndarray) -> np.ndarray:
+    """Pixels (..., 2), as (u, v), of points (..., 3) in front of the camera."""
+    return points_camera @ intrinsics[:2].T / points_camera[..., 2:]
+
+
+def back_project(pixels: np.ndarray, depth: np.ndarray, intrinsics: np.ndarray) -> np.ndarray:
+    """Camera-space points (..., 3) of pixels (..., 2), as (u, v), at `depth` (...). Zero depth gives the origin."""
+    camera = torch.from_numpy(intrinsics.astype(depth.dtype))
+    return unproject_points(torch.from_numpy(pixels), torch.from_numpy(depth[..., None]), camera[None]).numpy()
+
+
+def window_intrinsics(intrinsics: np.ndarray, corner: ArrayLike, stride: float) -> np.ndarray:
+    """The camera of an image whose pixel (0, 0) lies at `corner` (u, v) and whose pixels are `stride` apart."""
+    shifted = intrinsics.copy()
+    shifted[:2, 2] -= corner
+    shifted[:2] /= stride
+    return shifted
+
+
+def ball_window(centre: np.ndarray, radius: float, intrinsics: np.ndarray) -> tuple[np.ndarray, float]:
+    """The centre (u, v) and half-side in pixels of a square that about covers a ball's image.
+
+    A ball that reaches the camera, or lies behind it, is treated as lying one radius ahead.
+    """
+    ahead = np.array([centre[0], centre[1], max(centre[2], radius)])
+    slant = np.hypot(np.abs(ahead[:2]).max(), ahead[2]) / ahead[2]
+    return project(ahead, intrinsics), float(max(intrinsics[0, 0], intrinsics[1, 1]) * radius * slant / ahead[2])

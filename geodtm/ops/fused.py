@@ -1,0 +1,91 @@
+"""`ops=fused`: Numba kernels for float32 on the CPU, and plain torch for everything else."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from geodtm.ops import pool_kernels, search_kernels
+from geodtm.ops.lanes import WIDTH
+from geodtm.ops.plain import PlainOps
+
+
+class FusedOps(PlainOps):
+    def _search(self, query: Tensor, cloud: Tensor, k: int, lengths: Tensor | None) -> tuple[Tensor, Tensor]:
+        if not _has_kernels(query, cloud):
+            return super()._search(query, cloud, k, lengths)
+        counts = np.full(len(cloud), cloud.shape[1], np.int64) if lengths is None else _array(lengths.long())
+        index, squared = search_kernels.search(_array(query), _array(cloud), counts, k)
+        return torch.from_numpy(index), torch.from_numpy(np.sqrt(squared, out=squared))
+
+    def weighted_max(self, features: Tensor, index: Tensor, weights: Tensor) -> Tensor:
+        if not _has_kernels(features, weights):
+            return super().weighted_max(features, index, weights)
+        return _in_whole_vectors(_WeightedMax.apply, features, index, weights)
+
+    def weighted_sum(self, features: Tensor, index: Tensor, weights: Tensor) -> Tensor:
+        if not _has_kernels(features, weights):
+            return super().weighted_sum(features, index, weights)
+        return _in_whole_vectors(_WeightedSum.apply, features, index, weights)
+
+    def farthest(self, points: Tensor, count: int) -> Tensor:
+        if not _has_kernels(points):
+            return super().farthest(points, count)
+        return torch.from_numpy(search_kernels.farthest(_array(points), min(count, points.shape[1])))
+
+
+def _has_kernels(*tensors: Tensor) -> bool:
+    return all(tensor.dtype == torch.float32 and tensor.is_cpu for tensor in tensors)
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().contiguous().numpy()
+
+
+def _in_whole_vectors(reduce: Callable[..., Tensor], features: Tensor, index: Tensor, weights: Tensor) -> Tensor:
+    channels = features.shape[2]
+    if channels % WIDTH == 0:
+        return reduce(features, index, weights)
+    return reduce(torch.nn.functional.pad(features, (0, -channels % WIDTH)), index, weights)[..., :channels]
+
+
+def _run(forward: Callable, features: Tensor, index: Tensor, weights: Tensor) -> Tensor:
+    out = features.new_empty((*index.shape[:2], features.shape[2]))
+    forward(_array(features), _array(index), _array(weights), out.numpy())
+    return out
+
+
+class _WeightedMax(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, features: Tensor, index: Tensor, weights: Tensor) -> Tensor:
+        out = _run(pool_kernels.weighted_max, features, index, weights)
+        context.save_for_backward(features, index, weights, out)
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, pull: Tensor) -> tuple[Tensor, None, None]:
+        saved = context.saved_tensors
+        gradient = pull.new_zeros(saved[0].shape)
+        pool_kernels.weighted_max_backward(*map(_array, (*saved, pull, gradient)))
+        return gradient, None, None
+
+
+class _WeightedSum(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, features: Tensor, index: Tensor, weights: Tensor) -> Tensor:
+        context.save_for_backward(index, weights)
+        context.shape = features.shape
+        return _run(pool_kernels.weighted_sum, features, index, weights)
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, pull: Tensor) -> tuple[Tensor, None, None]:
+        gradient = pull.new_zeros(context.shape)
+        pool_kernels.weighted_sum_backward(*map(_array, (*context.saved_tensors, pull, gradient)))
+        return gradient, None, None

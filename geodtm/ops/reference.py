@@ -1,0 +1,37 @@
+"""`ops=pytorch3d`: the definition, on PyTorch3D, torch-scatter and torch-cluster."""
+
+from __future__ import annotations
+
+import torch
+from pytorch3d.ops import knn_points
+from torch import Tensor
+from torch_cluster import fps
+from torch_scatter import segment_csr
+
+from geodtm.ops.base import Ops, gather
+
+
+class Pytorch3dOps(Ops):
+    def _search(self, query: Tensor, cloud: Tensor, k: int, lengths: Tensor | None) -> tuple[Tensor, Tensor]:
+        # The CPU kernel takes float32 only, and returns squared distances.
+        found = knn_points(query.float(), cloud.float(), lengths2=None if lengths is None else lengths.long(), K=k)
+        return found.idx, found.dists.sqrt().to(query.dtype)
+
+    def weighted_max(self, features: Tensor, index: Tensor, weights: Tensor) -> Tensor:
+        return _reduce(features, index, weights, "max")
+
+    def weighted_sum(self, features: Tensor, index: Tensor, weights: Tensor) -> Tensor:
+        return _reduce(features, index, weights, "sum")
+
+    def farthest(self, points: Tensor, count: int) -> Tensor:
+        batch, size = points.shape[:2]
+        cloud = torch.arange(batch, device=points.device).repeat_interleave(size)
+        # fps takes a ratio and rounds up, so half a point less is safe from rounding.
+        ratio = (min(count, size) - 0.5) / size
+        return fps(points.detach().reshape(-1, 3), cloud, ratio, random_start=False).view(batch, -1) % size
+
+
+def _reduce(features: Tensor, index: Tensor, weights: Tensor, how: str) -> Tensor:
+    weighted = (gather(features, index) * weights.detach()[..., None]).flatten(0, 2)
+    bounds = torch.arange(0, index.numel() + 1, index.shape[2], device=index.device)
+    return segment_csr(weighted, bounds, reduce=how).view(*index.shape[:2], features.shape[2])

@@ -1,0 +1,19 @@
+"""Libraries that only some features need."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from geodtm.errors import InputError
+
+
+def import_open3d(feature: str) -> Any:
+    try:
+        import open3d
+    except (ImportError, OSError) as error:
+        raise InputError(
+            f"{feature} needs Open3D, which failed to import ({error}). Use the conda environment, or run "
+            "`pip install open3d`; on Debian its wheel also needs libgl1, libegl1, libgomp1 and libusb-1.0-0."
+        ) from error
+    open3d.utility.set_verbosity_level(open3d.utility.VerbosityLevel.Error)
+    return open3d

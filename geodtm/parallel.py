@@ -1,0 +1,37 @@
+"""Independent jobs on every core, with a progress bar."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import track
+
+Item = TypeVar("Item")
+
+
+def progress(items: Iterable[Item], description: str, total: int | None = None) -> Iterable[Item]:
+    """`items`, with a bar on the terminal while they last."""
+    console = Console(stderr=True)
+    return track(items, description, total, console=console, transient=True, disable=not console.is_terminal)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def run_jobs(function: Callable[..., Item], jobs: Sequence[tuple], description: str, workers: int | None) -> list[Item]:
+    """`function(*job)` for each job, in order. By default a few jobs run here, since a worker takes seconds to start."""
+    workers = min(usable_cores(), len(jobs) // 8) if workers is None else min(workers, len(jobs))
+    if workers <= 1:
+        return [function(*job) for job in progress(jobs, description)]
+    # Forking is unsafe once torch has started its threads.
+    pool = ProcessPoolExecutor(workers, get_context("spawn"))
+    try:
+        return list(progress(pool.map(function, *zip(*jobs)), description, len(jobs)))
+    finally:
+        pool.shutdown(cancel_futures=True)

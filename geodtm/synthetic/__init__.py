@@ -1,0 +1,1 @@
+"""The scene generator: RGB-D clips with exact poses, masks and visibility."""

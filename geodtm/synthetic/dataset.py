@@ -1,0 +1,69 @@
+"""Generating a data set: in parallel, and carrying on from whatever an earlier run finished."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from geodtm.config import compose, differences
+from geodtm.errors import InputError
+from geodtm.files import read_json, write_json
+from geodtm.parallel import run_jobs
+from geodtm.synthetic.clips import write_clip
+from geodtm.synthetic.recipe import Recipe, split_recipe
+from geodtm.synthetic.user_meshes import list_meshes
+
+MANIFEST_FILE = "generated.json"
+MANIFEST_FORMAT = ("geodtm-generated", 1)
+
+
+def generate(
+    out: Path,
+    dataset: str | Path = "objects",
+    split: str | None = None,
+    clips: int | None = None,
+    seed: int = 0,
+    overrides: Sequence[str] = (),
+    workers: int | None = None,
+) -> dict[str, int]:
+    """Write `out/<split>/<clip>/` for one split or all, and return each split's number of clips.
+
+    Finished clips are kept, so the same call resumes a run, and a larger `clips` extends it.
+    """
+    if seed < 0 or (clips is not None and clips < 1):
+        raise InputError("The seed must be 0 or more, and the number of clips 1 or more.")
+    config = compose("datasets", dataset, overrides)
+    recipes = {name: split_recipe(config, name, overrides) for name in ([split] if split else config["splits"])}
+    counts = {name: clips or count for name, (_, count) in recipes.items()}
+    jobs = []
+    for name, (recipe, _) in recipes.items():
+        _claim(out / name, recipe, seed)
+        folders = {index: out / name / f"{index:06d}" for index in range(counts[name])}
+        jobs += [(folder, recipe, seed, name, index) for index, folder in folders.items() if not folder.exists()]
+    run_jobs(_write_whole_clip, jobs, "Generating clips", workers)
+    return counts
+
+
+def _claim(folder: Path, recipe: Recipe, seed: int) -> None:
+    """Make sure that `folder` is new, or holds clips made with the same settings."""
+    settings, manifest = {"seed": seed, **asdict(recipe)}, folder / MANIFEST_FILE
+    if recipe.meshes:
+        root = Path(recipe.meshes)
+        settings["meshes"] = [path.relative_to(root).as_posix() for path in list_meshes(root)]
+    if manifest.exists():
+        if changed := differences(read_json(manifest, *MANIFEST_FORMAT)["settings"], settings):
+            raise InputError(f"{folder} was generated with another {', '.join(changed)}. Choose a new folder.")
+    elif folder.exists() and any(not child.name.startswith(".") for child in folder.iterdir()):
+        raise InputError(f"{folder} holds files that the generator did not write. Choose a new folder.")
+    else:
+        folder.mkdir(parents=True, exist_ok=True)
+        write_json(manifest, *MANIFEST_FORMAT, {"settings": settings})
+
+
+def _write_whole_clip(folder: Path, recipe: Recipe, seed: int, split: str, index: int) -> None:
+    partial = folder.with_name(f".partial-{folder.name}")
+    shutil.rmtree(partial, ignore_errors=True)
+    write_clip(partial, recipe, seed, split, index)
+    partial.rename(folder)

@@ -1,0 +1,94 @@
+"""Textured triangle meshes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from geodtm.geometry.poses import transform, unit
+
+_CREASE_COSINE = 0.85
+
+
+@dataclass(frozen=True)
+class Surface:
+    vertices: np.ndarray  # (V, 3)
+    faces: np.ndarray  # (F, 3)
+
+    def moved(self, pose: np.ndarray) -> Surface:
+        return replace(self, vertices=transform(pose, self.vertices))
+
+
+@dataclass(frozen=True)
+class Mesh:
+    """A surface ready to draw, centred on its box.
+
+    `corners` (F, 3, 8) holds each face corner's normal, texture coordinate and tint; its colour is tint × texture.
+    """
+
+    name: str
+    vertices: np.ndarray
+    faces: np.ndarray
+    corners: np.ndarray
+    texture: np.ndarray  # float32 (H, W, 3), from 0 to 1; it repeats
+    gloss: float = 0.0
+    symmetry_axis: int | None = None
+
+    @property
+    def size(self) -> np.ndarray:
+        return np.ptp(self.vertices, axis=0)
+
+    @property
+    def diagonal(self) -> float:
+        return float(np.linalg.norm(self.size))
+
+    def with_diagonal(self, diagonal: float) -> Mesh:
+        return replace(self, vertices=self.vertices * (diagonal / self.diagonal))
+
+
+def sheet(grid: np.ndarray) -> Surface:
+    """Triangles over a grid of points (rows, columns, 3) whose columns wrap round."""
+    rows, columns = grid.shape[:2]
+    here = np.arange(rows * columns).reshape(rows, columns)
+    beside = np.roll(here, -1, axis=1)
+    quads = np.stack([here[:-1], beside[:-1], beside[1:], here[1:]], axis=-1).reshape(-1, 4)
+    return Surface(grid.reshape(-1, 3), np.concatenate([quads[:, [0, 1, 2]], quads[:, [0, 2, 3]]]))
+
+
+def joined(parts: Sequence[Surface]) -> Surface:
+    starts = np.cumsum([0, *(len(part.vertices) for part in parts)])
+    faces = [part.faces + start for part, start in zip(parts, starts)]
+    return Surface(np.concatenate([part.vertices for part in parts]), np.concatenate(faces))
+
+
+def centred(surface: Surface) -> Surface:
+    return replace(surface, vertices=surface.vertices - (surface.vertices.min(0) + surface.vertices.max(0)) / 2)
+
+
+def face_normals(surface: Surface) -> np.ndarray:
+    """(F, 3), as long as twice the face's area."""
+    a, b, c = surface.vertices[surface.faces.T]
+    return np.cross(b - a, c - a)
+
+
+def box_projection(surface: Surface, period: float) -> np.ndarray:
+    """Texture coordinates (F, 3, 2): each face is projected along the axis that it faces most."""
+    normals = face_normals(surface)
+    axis = np.abs(normals).argmax(axis=1)
+    side = 2 * axis + (np.take_along_axis(normals, axis[:, None], 1)[:, 0] > 0)
+    across = np.array([[2, 1], [0, 2], [0, 1]])[axis]
+    flat = np.take_along_axis(surface.vertices[surface.faces], across[:, None, :], axis=2)
+    return flat / period + side[:, None, None] * np.array([0.37, 0.61])
+
+
+def painted(name: str, surface: Surface, texture: np.ndarray, uv: np.ndarray, tint: np.ndarray | float = 1) -> Mesh:
+    """A mesh with smooth normals except at creases. `uv` is (F, 3, 2), and `tint` broadcasts to (F, 3, 3)."""
+    flat = face_normals(surface)
+    summed = [np.bincount(surface.faces.ravel(), np.repeat(part, 3), len(surface.vertices)) for part in flat.T]
+    smooth, flat = unit(np.stack(summed, axis=1))[surface.faces], unit(flat)[:, None]
+    corners = np.empty((len(surface.faces), 3, 8), np.float32)
+    corners[..., :3] = np.where(np.sum(smooth * flat, axis=2, keepdims=True) > _CREASE_COSINE, smooth, flat)
+    corners[..., 3:5], corners[..., 5:] = uv, tint
+    return Mesh(name, surface.vertices, surface.faces.astype(np.int64), corners, texture.astype(np.float32))
