@@ -1,4 +1,4 @@
-"""The one error that stands for bad input."""
+"""The error that stands for bad input."""
 
 from __future__ import annotations
 

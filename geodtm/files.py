@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -57,3 +58,9 @@ def read_json(path: Path, kind: str, version: int) -> dict[str, Any]:
 def write_json(path: Path, kind: str, version: int, content: Mapping[str, Any]) -> None:
     with replacing(path) as partial:
         partial.write_text(json.dumps({"format": kind, "version": version, **content}), encoding="utf-8")
+
+
+def fingerprint(files: Iterable[Path], *settings: object) -> str:
+    """A name for a cache entry that changes when one of the files or settings does."""
+    stamps = [(str(path.absolute()), (status := path.stat()).st_size, status.st_mtime_ns) for path in files]
+    return hashlib.sha256(repr((stamps, settings)).encode(errors="replace")).hexdigest()[:24]

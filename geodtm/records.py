@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -42,6 +43,20 @@ class Frame:
         self.timestamp = timestamp
 
 
+class EmptyStartError(InputError):
+    """The first frame has no depth where the object is said to be."""
+
+    @classmethod
+    def of(cls, depth: np.ndarray, centre: np.ndarray, diagonal: float) -> EmptyStartError:
+        depths = depth[np.isfinite(depth) & (depth > 0)]
+        seen = f"the frame's median depth is {np.median(depths):.3g} m" if len(depths) else "the frame has no depth"
+        return cls(
+            f"There is no depth in the start box, which is {diagonal:.3g} m across and centred at "
+            f"{centre.round(3).tolist()} m; {seen}. Check that depth, pose and size are all in metres, "
+            "and that the pose maps the object to the camera."
+        )
+
+
 @dataclass(frozen=True)
 class Estimate:
     """Where a tracker puts its object in one frame.
@@ -65,7 +80,7 @@ class ObjectTrack:
     """The truth about one object in a sequence of T frames.
 
     Attributes:
-        poses: `camera_from_object` (T, 4, 4), with the box centred on the origin.
+        poses: `camera_from_object` (T, 4, 4), with the box centred on the origin; NaN where unknown.
         visibility: (T,), the share of the object's silhouette that is neither hidden nor outside the image.
         mask_id: the object's value in the sequence's masks.
         moving: whether it moves in the world, and not only relative to the camera.
@@ -79,6 +94,11 @@ class ObjectTrack:
     visibility: np.ndarray
     mask_id: int
     moving: bool
+
+    @property
+    def known(self) -> np.ndarray:
+        """Which frames (T,) have a pose."""
+        return np.isfinite(self.poses[:, 0, 0])
 
 
 class Sequence(ABC):
@@ -95,6 +115,10 @@ class Sequence(ABC):
     @abstractmethod
     def mask(self, index: int) -> np.ndarray:
         """Instance ids (H, W); see `ObjectTrack.mask_id`."""
+
+    @abstractmethod
+    def files(self) -> list[Path]:
+        """The files that frames and masks come from, by which caches notice a change."""
 
     def __len__(self) -> int:
         return len(self.frame_names)

@@ -1,0 +1,22 @@
+"""The command line. It parses, calls the library and prints; heavy imports wait until a command runs."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+
+from geodtm.errors import InputError
+
+
+def main() -> None:
+    # Torch's idle threads would otherwise spin on the cores that decoding and the kernels need.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    warnings.filterwarnings("ignore", message="pkg_resources is deprecated")
+    from geodtm.cli.commands import app
+
+    try:
+        app(prog_name="geodtm")
+    except (InputError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -61,6 +61,9 @@ class FolderSequence(Sequence):
     def mask(self, index: int) -> np.ndarray:
         return read_ids(self.path / "masks" / f"{self.frame_names[index]}.png")
 
+    def files(self) -> list[Path]:
+        return [*self._rgb.values(), *self._depth.values(), *sorted((self.path / "masks").glob("*.png"))]
+
     def _track(self, listing: Path, entry: dict[str, Any]) -> ObjectTrack:
         arrays = {key: np.array(entry[key], float) for key in ("poses", "visibility")}
         where = f"'{entry['name']}' in {listing}"

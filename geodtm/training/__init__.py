@@ -1,0 +1,1 @@
+"""Training a pipeline's network on clips with known poses."""

@@ -1,0 +1,52 @@
+"""Random errors of pose and size, for start protocols and for training."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from geodtm.errors import unknown
+from geodtm.geometry.poses import pose_from, turn, unit
+
+_SMALLEST_SCALE = 0.3
+
+
+@dataclass(frozen=True)
+class PoseNoise:
+    """By default, no noise.
+
+    Attributes:
+        distribution: "normal": the angle and the offset's length are normal with these deviations, in directions
+            drawn evenly. "uniform": each Euler angle and each axis of the offset is uniform within ± these bounds.
+        diagonal_m: the deviation of the box's diagonal.
+        size: the relative deviation of each edge.
+        spread: the deviation of the logarithm of a common factor on angle and offset, which fattens their tails.
+    """
+
+    rotation_deg: float = 0
+    translation_m: float = 0
+    translation_diagonals: float = 0
+    diagonal_m: float = 0
+    size: float = 0
+    spread: float = 0
+    distribution: str = "normal"
+
+    def __post_init__(self) -> None:
+        if self.distribution not in ("normal", "uniform"):
+            raise unknown("distribution", self.distribution, ["normal", "uniform"])
+
+    def draw(self, rng: np.random.Generator, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """An error (4, 4) to compose on the right of a pose, and the disturbed size."""
+        diagonal, factor = np.linalg.norm(size), np.exp(self.spread * rng.normal())
+        angle = factor * np.radians(self.rotation_deg)
+        offset = factor * (self.translation_m + self.translation_diagonals * diagonal)
+        if self.distribution == "normal":
+            directions = unit(rng.normal(size=(2, 3))) * rng.normal(size=(2, 1))
+            error = pose_from(turn(angle * directions[0]), offset * directions[1])
+        else:
+            shares = rng.uniform(-1, 1, (2, 3))
+            error = pose_from(Rotation.from_euler("xyz", angle * shares[0]).as_matrix(), offset * shares[1])
+        scale = max(_SMALLEST_SCALE, 1 + self.diagonal_m * rng.normal() / diagonal)
+        return error, size * scale * np.exp(self.size * rng.normal(size=3))

@@ -1,0 +1,247 @@
+"""Robust point-to-plane alignment of remembered surface points with a view, and a measure of how well they fit."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from geodtm.jit import inlined, kernel
+from geodtm.stages.view import View, depth_noise
+
+_EDGE_ON = 0.15  # points that face the camera less than this are not expected to be seen
+_NORMAL_AGREEMENT = 0.5
+_OUTLINE_WEIGHT = 0.3
+
+
+class Level(NamedTuple):
+    """One stage of a coarse-to-fine schedule."""
+
+    iterations: int
+    points: int  # about how many are used
+    reach: float  # the furthest match, in units of `scale`
+    search: int  # matches are sought at this many cells to each side of a point's projection
+
+
+class Fit(NamedTuple):
+    """What became of the surface that faces the camera, as shares of it. The rest has no depth or is out of view."""
+
+    matched: float
+    contradicted: float  # the camera sees through it
+    hidden: float
+    closeness: float  # like `matched`, but each point counts by how near it lies
+
+    @property
+    def merit(self) -> float:
+        return self.closeness - self.contradicted
+
+
+def align(
+    surfels: np.ndarray,
+    view: View,
+    pose: np.ndarray,
+    scale: float,
+    levels: tuple[Level, ...],
+    stiffness: tuple[float, float],
+    anchor: np.ndarray | None = None,
+) -> np.ndarray:
+    """The pose near `pose` that best lays `surfels` (M, 6), points and normals, on the view.
+
+    Args:
+        scale: the size of the thing in metres.
+        stiffness: how firmly translation and rotation are held to `anchor` (by default `pose`), relative to the
+            matches' total weight. It settles what the shape leaves free, such as the spin of a cylinder.
+    """
+    schedule, held = np.array(levels, float), pose if anchor is None else anchor
+    arrays = np.array(pose, float, order="C"), np.array(held, float, order="C")
+    return _align(surfels, view.points, view.normals, view.intrinsics, *arrays, scale, schedule, *stiffness)
+
+
+def measure_fit(surfels: np.ndarray, view: View, pose: np.ndarray, tolerance: float) -> Fit:
+    """`tolerance` is in metres; the sensor's noise is added to it."""
+    return Fit(*_measure_fit(surfels, view.points, view.intrinsics, np.array(pose, float, order="C"), tolerance))
+
+
+@inlined
+def _turned(pose: np.ndarray, x: float, y: float, z: float) -> tuple[float, float, float]:
+    return (
+        pose[0, 0] * x + pose[0, 1] * y + pose[0, 2] * z,
+        pose[1, 0] * x + pose[1, 1] * y + pose[1, 2] * z,
+        pose[2, 0] * x + pose[2, 1] * y + pose[2, 2] * z,
+    )
+
+
+@inlined
+def placed(surfels: np.ndarray, at: int, pose: np.ndarray) -> tuple:
+    """A surfel's point and normal in camera space, and the cosine with which it faces the camera."""
+    x, y, z = _turned(pose, surfels[at, 0], surfels[at, 1], surfels[at, 2])
+    x, y, z = x + pose[0, 3], y + pose[1, 3], z + pose[2, 3]
+    normal = _turned(pose, surfels[at, 3], surfels[at, 4], surfels[at, 5])
+    facing = -(x * normal[0] + y * normal[1] + z * normal[2]) / np.sqrt(x * x + y * y + z * z) if z > 1e-3 else -1.0
+    return (x, y, z), normal, facing
+
+
+@inlined
+def cell_of(point: tuple, intrinsics: np.ndarray, points: np.ndarray) -> tuple[int, int]:
+    """The row and column that a point projects to, or (-1, -1) outside the view."""
+    column = intrinsics[0, 0] * point[0] / point[2] + intrinsics[0, 2] + 0.5
+    row = intrinsics[1, 1] * point[1] / point[2] + intrinsics[1, 2] + 0.5
+    return (int(row), int(column)) if 0 <= row < points.shape[0] and 0 <= column < points.shape[1] else (-1, -1)
+
+
+@inlined
+def _nearest_cell(
+    point: tuple, normal: tuple, row: int, column: int, search: int, reach: float, points: np.ndarray, normals: np.ndarray
+) -> tuple[int, int]:
+    """Among 3×3 cells `search` apart, the nearest within `reach` whose normal agrees; or (-1, -1)."""
+    best, found, step = reach * reach, (-1, -1), max(search, 1)
+    for r in range(row - search, row + search + 1, step):
+        for c in range(column - search, column + search + 1, step):
+            if 0 <= r < points.shape[0] and 0 <= c < points.shape[1]:
+                x, y, z = points[r, c, 0] - point[0], points[r, c, 1] - point[1], points[r, c, 2] - point[2]
+                squared = x * x + y * y + z * z
+                agreement = normals[r, c, 0] * normal[0] + normals[r, c, 1] * normal[1] + normals[r, c, 2] * normal[2]
+                if (squared < best) & (agreement > _NORMAL_AGREEMENT):
+                    best, found = squared, (r, c)
+    return found
+
+
+@inlined
+def _add_row(rows: np.ndarray, count: int, lever: tuple, direction: tuple, residual: float, root_weight: float) -> int:
+    x, y, z = direction[0] * root_weight, direction[1] * root_weight, direction[2] * root_weight
+    rows[count, 0], rows[count, 1], rows[count, 2] = x, y, z
+    rows[count, 3] = lever[1] * z - lever[2] * y
+    rows[count, 4] = lever[2] * x - lever[0] * z
+    rows[count, 5] = lever[0] * y - lever[1] * x
+    rows[count, 6] = residual * root_weight
+    return count + 1
+
+
+@kernel
+def _match(
+    surfels: np.ndarray,
+    points: np.ndarray,
+    normals: np.ndarray,
+    intrinsics: np.ndarray,
+    pose: np.ndarray,
+    scale: float,
+    level: np.ndarray,
+    offset: int,
+    rows: np.ndarray,
+) -> int:
+    """Fill `rows` with weighted equations in the twist about the object's origin, in units of `scale`; count them."""
+    count, search, skip = 0, int(level[3]), max(1, int(len(surfels) / level[1] + 0.5))
+    for at in range(offset % skip, len(surfels), skip):
+        point, normal, facing = placed(surfels, at, pose)
+        if facing < _EDGE_ON:
+            continue
+        row, column = cell_of(point, intrinsics, points)
+        if row < 0:
+            continue
+        noise, seen = depth_noise(point[2]), points[row, column, 2]
+        reach = level[2] * scale + 3 * noise
+        if 0 < seen < point[2] - reach:
+            continue
+        overhangs = seen > point[2] + reach
+        spacing = max(search, 2) if overhangs else search
+        r, c = _nearest_cell(point, normal, row, column, spacing, reach * (1 + overhangs), points, normals)
+        if r < 0:
+            continue
+        gap = points[r, c, 0] - point[0], points[r, c, 1] - point[1], points[r, c, 2] - point[2]
+        lever = (point[0] - pose[0, 3]) / scale, (point[1] - pose[1, 3]) / scale, (point[2] - pose[2, 3]) / scale
+        # The mean of both normals cancels the surface's curvature between the two points.
+        plane = (normal[0] + normals[r, c, 0]) / 2, (normal[1] + normals[r, c, 1]) / 2, (normal[2] + normals[r, c, 2]) / 2
+        residual = plane[0] * gap[0] + plane[1] * gap[1] + plane[2] * gap[2]
+        root_weight = np.sqrt(facing) / (1 + (2.5 * residual / reach) ** 2)
+        count = _add_row(rows, count, lever, plane, residual / scale, root_weight)
+        if overhangs:
+            # A point beyond the outline is drawn back across it, which is all that holds a flat face in its plane.
+            length = np.hypot(c - column, r - row)
+            inward = (c - column) / length, (r - row) / length, 0.0
+            half_way = 0.5 * length * point[2] / intrinsics[0, 0]
+            count = _add_row(rows, count, lever, inward, half_way / scale, _OUTLINE_WEIGHT * root_weight)
+    return count
+
+
+@kernel
+def _solve(rows: np.ndarray, count: int, pose: np.ndarray, anchor: np.ndarray, scale: float, stiffness: tuple) -> np.ndarray:
+    system = np.zeros((6, 7))
+    for at in range(count):
+        for i in range(6):
+            for j in range(7):
+                system[i, j] += rows[at, i] * rows[at, j]
+    weight = system[0, 0] + system[1, 1] + system[2, 2] + 10
+    for axis in range(3):
+        a, b = (axis + 1) % 3, (axis + 2) % 3
+        turn_back = 0.0
+        for k in range(3):
+            turn_back += (anchor[b, k] * pose[a, k] - anchor[a, k] * pose[b, k]) / 2
+        system[axis, axis] += stiffness[0] * weight
+        system[axis, 6] += stiffness[0] * weight * (anchor[axis, 3] - pose[axis, 3]) / scale
+        system[3 + axis, 3 + axis] += stiffness[1] * weight
+        system[3 + axis, 6] += stiffness[1] * weight * turn_back
+    return np.linalg.solve(system[:, :6].copy(), system[:, 6].copy())
+
+
+@kernel
+def _apply(twist: np.ndarray, pose: np.ndarray, scale: float) -> None:
+    """Move `pose` in place, turning it about its own origin by the Cayley map."""
+    x, y, z = twist[3] / 2, twist[4] / 2, twist[5] / 2
+    gain = 2 / (1 + x * x + y * y + z * z)
+    for axis in range(3):
+        a, b, c = pose[0, axis], pose[1, axis], pose[2, axis]
+        u, v, w = y * c - z * b, z * a - x * c, x * b - y * a
+        pose[0, axis] += gain * (u + y * w - z * v)
+        pose[1, axis] += gain * (v + z * u - x * w)
+        pose[2, axis] += gain * (w + x * v - y * u)
+        pose[axis, 3] += twist[axis] * scale
+
+
+@kernel
+def _align(
+    surfels: np.ndarray,
+    points: np.ndarray,
+    normals: np.ndarray,
+    intrinsics: np.ndarray,
+    pose: np.ndarray,
+    anchor: np.ndarray,
+    scale: float,
+    schedule: np.ndarray,
+    translation_stiffness: float,
+    rotation_stiffness: float,
+) -> np.ndarray:
+    rows = np.empty((2 * len(surfels), 7))
+    for level in schedule:
+        for iteration in range(int(level[0])):
+            count = _match(surfels, points, normals, intrinsics, pose, scale, level, iteration, rows)
+            twist = _solve(rows, count, pose, anchor, scale, (translation_stiffness, rotation_stiffness))
+            _apply(twist, pose, scale)
+            if np.abs(twist).max() < 0.01 * level[2]:
+                break
+    return pose
+
+
+@kernel
+def _measure_fit(
+    surfels: np.ndarray, points: np.ndarray, intrinsics: np.ndarray, pose: np.ndarray, tolerance: float
+) -> tuple[float, float, float, float]:
+    total = matched = contradicted = hidden = closeness = 0.0
+    for at in range(len(surfels)):
+        point, normal, facing = placed(surfels, at, pose)
+        if facing < _EDGE_ON:
+            continue
+        total += facing
+        r, c = cell_of(point, intrinsics, points)
+        if r < 0 or points[r, c, 2] == 0:
+            continue
+        gap = points[r, c, 0] - point[0], points[r, c, 1] - point[1], points[r, c, 2] - point[2]
+        error = (normal[0] * gap[0] + normal[1] * gap[1] + normal[2] * gap[2]) / (tolerance + 2 * depth_noise(point[2]))
+        if abs(error) < 1:
+            matched += facing
+            closeness += facing * (1 - error * error) ** 2
+        elif gap[2] > 0:
+            contradicted += facing
+        else:
+            hidden += facing
+    total = max(total, 1.0)
+    return matched / total, contradicted / total, hidden / total, closeness / total

@@ -1,0 +1,93 @@
+"""The contract of each slot in the loop.
+
+A stage holds only settings and weights, so many objects can share it. What belongs to one object is the state that
+`start` returns, which the tracker hands back on every later call.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from geodtm.dtm import FrameFeatures
+from geodtm.records import Frame
+from geodtm.stages.records import BranchOutput, Crop, Example, Observation, Prediction, Prior, Proposal, Target
+
+
+class Motion:
+    """Says where to look in a new frame. This base expects the last trusted pose."""
+
+    def start(self, frame: Frame, target: Target) -> Any:
+        return [target.pose]
+
+    def predict(self, frame: Frame, state: Any) -> Prediction:
+        """Called once on every later frame."""
+        return Prediction(state[0])
+
+    def update(self, target: Target, state: Any) -> None:
+        """Called after `predict` with the final estimate, unless the object is lost."""
+        state[0] = target.pose
+
+
+class Cropper:
+    """Cuts the network's input out of a frame."""
+
+    def __call__(self, frame: Frame, target: Target, rng: np.random.Generator) -> Crop | None:
+        """A batch of one, or None if there is nothing near `target`."""
+        raise NotImplementedError
+
+
+class Encoder(nn.Module):
+    """Gives each point of a crop its features."""
+
+    point_channels: int
+    rgb_channels: int = 0
+
+    def forward(self, crop: Crop, prior: Prior) -> FrameFeatures:
+        """Features at the crop's points, which stay in camera space."""
+        raise NotImplementedError
+
+    def annotate(self, features: FrameFeatures, object_probability: Tensor) -> FrameFeatures:
+        """The features as they should enter the history, now that the head has labelled the points."""
+        return replace(features, object_probability=object_probability)
+
+
+class Head(nn.Module):
+    """Turns refined features into a pose correction.
+
+    A constructor that has a `channels` parameter is given each branch's refined width, by name.
+    """
+
+    def forward(self, branches: Mapping[str, BranchOutput], prior: Prior, state: Any) -> Proposal:
+        """`state` is None during the start passes."""
+        raise NotImplementedError
+
+    def start(self, proposal: Proposal, prior: Prior) -> Any:
+        """The state for later frames, from the best start pass."""
+        return ()
+
+    def update(self, proposal: Proposal, state: Any) -> Any:
+        """The state after a frame that entered the history."""
+        return state
+
+    def losses(self, proposals: Sequence[Proposal], clip: Sequence[Example]) -> dict[str, Tensor]:
+        """Named, weighted scalars for a whole clip. Training minimises their sum."""
+        raise NotImplementedError
+
+
+class Refinement:
+    """Improves a pose and says how far to trust it. This base passes the head's answer on."""
+
+    def start(self, frame: Frame, observation: Observation, rng: np.random.Generator) -> Any:
+        return None
+
+    def refine(self, frame: Frame, observation: Observation, prediction: Prediction, state: Any) -> tuple[np.ndarray, float]:
+        """The pose, and the confidence in it."""
+        return observation.target.pose, observation.confidence
+
+    def update(self, frame: Frame, observation: Observation, state: Any) -> None:
+        """Called after `refine` with the final estimate, unless the object is lost."""

@@ -1,0 +1,90 @@
+"""The stages of a tracker, built from its config."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from geodtm.config import Config, build, compose, construct, recompose, resolve
+from geodtm.errors import InputError, unknown
+from geodtm.ops import get_ops
+from geodtm.stages import Cropper, Motion, Refinement
+from geodtm.stages.network import Network
+from geodtm.tracking.weights import SUFFIX, WEIGHTS_FILE, check_stages_known, load_fitting_weights, read_header
+
+_KEYS = (
+    *("motion", "crop", "encoder", "temporal", "branches", "history", "head", "refinement"),
+    *("loop", "ops", "weights", "device", "seed", "training"),
+)
+
+
+@dataclass(frozen=True)
+class Loop:
+    """See `pipelines/base/slots.yaml`."""
+
+    passes: int
+    start_passes: int
+    lost_below: float
+    admit: str
+
+    def __post_init__(self) -> None:
+        if self.admit not in ("tracked", "always"):
+            raise unknown("loop.admit", self.admit, ["tracked", "always"])
+        if min(self.passes, self.start_passes) < 1:
+            raise InputError("loop.passes and loop.start_passes must be 1 or more.")
+
+
+class Pipeline:
+    """Stages with untrained weights. They hold nothing about any one object."""
+
+    def __init__(self, config: Config) -> None:
+        self.config, settings = config, resolve(config)
+        for key in set(settings) - set(_KEYS):
+            raise unknown("key", key, _KEYS)
+        if missing := [key for key in _KEYS if key not in settings]:
+            raise InputError(f"The pipeline lacks {', '.join(missing)}. Put a shipped pipeline in its defaults list.")
+        get_ops(settings["ops"])
+        if not isinstance(settings["seed"], int) or settings["seed"] < 0:
+            raise InputError(f"The seed is {settings['seed']!r}, but must be an integer from 0 up.")
+        self.seed, self.device = settings["seed"], _device(settings["device"])
+        self.loop = construct("loop", Loop, settings["loop"])
+        self.motion = build("motion", settings["motion"], Motion)
+        self.refinement = build("refinement", settings["refinement"], Refinement, ops=settings["ops"])
+        self.cropper: Cropper | None = None
+        self.network: Network | None = None
+        if settings["head"] is not None:
+            self.cropper = build("crop", settings["crop"], Cropper, ops=settings["ops"])
+            self.network = Network(settings).to(self.device)
+            self.network.new_histories()  # so that bad settings fail now, and not at the first frame
+
+    @classmethod
+    def trained(cls, source: str | Path, overrides: Sequence[str] = ()) -> Pipeline:
+        """From a shipped name, a YAML file, a training run's folder or a weights file."""
+        # Building layers draws initial weights, which must not disturb the caller's random numbers.
+        with torch.random.fork_rng(devices=[]):
+            pipeline = cls(_config_of(source, overrides))
+        if pipeline.network is not None:
+            load_fitting_weights(pipeline.network.eval(), pipeline.config, source, overrides)
+        return pipeline
+
+
+def _config_of(source: str | Path, overrides: Sequence[str]) -> Config:
+    path = Path(source)
+    if path.suffix != SUFFIX:
+        # A bare name means the shipped pipeline, even beside a folder that happens to have that name.
+        if not path.is_dir() or (str(source) == path.name and not (path / WEIGHTS_FILE).exists()):
+            return compose("pipelines", source, overrides)
+        path /= WEIGHTS_FILE
+    stored = recompose("pipelines", read_header(path)["config"])
+    check_stages_known(path, resolve(stored))
+    return recompose("pipelines", {**stored, "weights": str(path), "device": "cpu"}, overrides)
+
+
+def _device(name: str) -> torch.device:
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError, TypeError) as error:
+        raise InputError(f"The device '{name}' cannot be used: {str(error).splitlines()[0]}. Try device=cpu.") from error

@@ -1,0 +1,90 @@
+"""Weights files: safetensors, with a format version, the pipeline's config and the command that made them."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file, save
+from torch import Tensor, nn
+
+from geodtm.config import Config, differences, flatten, recompose, resolve, shipped_folder
+from geodtm.dtm import History
+from geodtm.errors import InputError, unknown
+from geodtm.files import check_version, reading, replacing
+from geodtm.stages import Cropper, Encoder, Head, Motion, Refinement, Temporal
+
+SUFFIX = ".safetensors"
+WEIGHTS_FILE = f"weights{SUFFIX}"
+WEIGHTS_FORMAT = ("geodtm-weights", 1)
+SHIPPED = Path(__file__).parents[1] / "weights"
+
+
+def save_tensors(path: Path, kind: tuple[str, int], tensors: Mapping[str, Tensor], **header: Any) -> None:
+    metadata = {"geodtm": json.dumps({"format": kind[0], "version": kind[1], **header})}
+    with replacing(path) as partial:
+        partial.write_bytes(save({name: value.detach().cpu().contiguous() for name, value in tensors.items()}, metadata))
+
+
+def read_header(path: Path, kind: tuple[str, int] = WEIGHTS_FORMAT) -> dict[str, Any]:
+    with reading(path, "a file that `geodtm train` wrote", SafetensorError), safe_open(str(path), "pt") as file:
+        header = json.loads((file.metadata() or {})["geodtm"])
+        check_version(path, header, *kind)
+        header["config"] = dict(header["config"])
+    return header
+
+
+def load_fitting_weights(network: nn.Module, config: Config, source: str | Path, overrides: Sequence[str]) -> None:
+    """Load the weights that the config names, or else the shipped ones that were trained with its network."""
+    shipped = {path.stem: path for path in sorted(SHIPPED.glob(f"*{SUFFIX}"))}
+    name = config["weights"]
+    if name is None:
+        path = next((path for path in shipped.values() if not _misfits(path, config)), None)
+        if path is None:
+            command = shlex.join(["geodtm", "train", "DATA", "--pipeline", str(source), "--out", "RUN", *overrides])
+            raise InputError(f"No shipped weights fit this network. Train it with `{command}`, then add weights=RUN.")
+    else:
+        path = shipped.get(name, Path(name))
+        if not path.exists():
+            raise unknown("weights", name, [*shipped, "a weights file", "a training run's folder"])
+        path = path / WEIGHTS_FILE if path.is_dir() else path
+        # Named weights may go into a class of the user's own, provided that its settings and tensors agree.
+        if misfits := {key: pair for key, pair in _misfits(path, config).items() if not key.endswith("_target_")}:
+            listed = "; ".join(f"{key} is {ours}, not {theirs}" for key, (ours, theirs) in misfits.items())
+            raise InputError(f"{path} was trained with another network: here {listed}.")
+    with reading(path, "weights for this network", SafetensorError, RuntimeError):
+        network.load_state_dict(load_file(str(path)))
+
+
+def _misfits(path: Path, config: Config) -> dict[str, tuple[Any, Any]]:
+    stored = read_header(path)["config"]
+    return differences(_network_settings(config), _network_settings(recompose("pipelines", stored)))
+
+
+def _network_settings(config: Config) -> Config:
+    settings = resolve({**config, "weights": None})
+    return {key: settings.get(key) for key in ("branches", "head")}
+
+
+def check_stages_known(path: Path, settings: Config) -> None:
+    """A weights file is data, so it may not make geodtm import anything but its own stages."""
+    bases = (Cropper, Encoder, Head, History, Motion, Refinement, Temporal)
+    known = {f"{kind.__module__}.{kind.__qualname__}" for base in bases for kind in _family(base)}
+    for file in shipped_folder("pipelines").rglob("*.yaml"):
+        known.update(word for word in file.read_text(encoding="utf-8").split() if word.startswith("geodtm."))
+    for key, target in flatten(settings).items():
+        if key.endswith("_target_") and target not in known:
+            raise InputError(
+                f"{path} names the stage '{target}', which is not geodtm's. If you trust it, import that class first, "
+                f"or use its YAML file as the pipeline and add weights={path}."
+            )
+
+
+def _family(base: type) -> Iterator[type]:
+    yield base
+    for child in base.__subclasses__():
+        yield from _family(child)

@@ -1,0 +1,67 @@
+"""The Lightning module: a loss on every frame of a clip, through the same network that tracks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor
+
+from geodtm.stages import Proposal
+from geodtm.stages.network import Network
+from geodtm.stages.records import Example
+from geodtm.training.settings import Settings
+
+_WARM_UP = 0.04
+_MAX_GRADIENT = 1.0
+
+
+def clip_losses(network: Network, clip: Sequence[Example]) -> dict[str, Tensor]:
+    """Each frame is encoded once, and serves first as the current frame and then as history."""
+    histories, state = network.new_histories(), None
+    proposals: list[Proposal] = []
+    for example in clip:
+        features = network.encode(example.crop, example.prior)
+        proposal = network.propose(features, example.prior, histories, state)
+        state = network.head.update(proposal, state) if proposals else network.head.start(proposal, example.prior)
+        proposals.append(proposal)
+        if len(proposals) < len(clip):
+            network.remember(features, proposal, example.settled, histories)
+    return network.head.losses(proposals, clip)
+
+
+class Learner(LightningModule):
+    """`done` counts steps from the start of the run, across restarts; the learning rate depends on nothing else."""
+
+    def __init__(self, network: Network, settings: Settings) -> None:
+        super().__init__()
+        self.network, self.settings, self.done = network, settings, 0
+        matrices = [weight for name, weight in network.named_parameters() if weight.ndim > 1 and name.endswith("weight")]
+        others = [weight for weight in network.parameters() if not any(weight is matrix for matrix in matrices)]
+        groups = [{"params": matrices, "weight_decay": settings.weight_decay}, {"params": others, "weight_decay": 0}]
+        self.optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.99), foreach=True)
+        self.latest_losses: dict[str, float] = {}
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return self.optimiser
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> list[Example]:
+        return [example.to(device) for example in batch]
+
+    def training_step(self, clip: list[Example], _: int) -> Tensor:
+        progress = (self.done + 0.5) / self.settings.steps
+        for group in self.optimiser.param_groups:
+            rise, fall = progress / _WARM_UP, math.cos(math.pi / 2 * progress**1.5) ** 2
+            group["lr"] = self.settings.learning_rate * min(rise, fall)
+        losses = clip_losses(self.network, clip)
+        losses["loss"] = torch.stack(list(losses.values())).sum()
+        self.latest_losses = dict(zip(losses, torch.stack(list(losses.values())).tolist()))
+        self.done += 1
+        return losses["loss"]
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        if not torch.nn.utils.clip_grad_norm_(self.parameters(), _MAX_GRADIENT, foreach=True).isfinite():
+            self.zero_grad(set_to_none=True)  # one bad batch must not ruin the weights

@@ -1,0 +1,24 @@
+# @package _global_
+# Every key of a pipeline. The shipped pipelines start from this and fill the slots that they use.
+
+motion: null
+crop: null
+encoder: null
+temporal: null
+history: null # the class and settings of each branch's history
+head: null # without one, nothing learnt runs
+refinement: null
+training: null
+
+branches: null # name: {encoder, temporal}; the head gets each one's refined features
+
+loop:
+  passes: 1 # runs of the network a frame, each on a new crop
+  start_passes: 1 # on the first frame; the pose with the best score is kept
+  lost_below: 0.3 # the confidence below which the object is lost
+  admit: tracked # which frames enter the history: tracked or always
+
+ops: fused # or pytorch3d
+weights: null # a shipped name, a file or a run's folder; null finds the shipped weights that fit
+device: cpu
+seed: 0

@@ -1,0 +1,3 @@
+# @package _global_
+# Switches the learnt stages off.
+head: null

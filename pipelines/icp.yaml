@@ -1,0 +1,6 @@
+# A baseline: Open3D's ICP against the points that were in the box at the start.
+defaults:
+  - base/slots
+  - _self_
+  - motion: none
+  - refinement: icp

@@ -1,0 +1,2 @@
+# Look where the object last was.
+_target_: geodtm.stages.Motion

@@ -1,0 +1,17 @@
+# A learnt tracker for any rigid object, live on a CPU.
+defaults:
+  - base/slots
+  - _self_
+  - motion: odometry
+  - crop: box
+  - encoder: light
+  - temporal: dtm_light
+  - history: keyframes
+  - head: matching
+  - refinement: surface
+  - training: realtime
+
+branches:
+  main:
+    encoder: ${encoder}
+    temporal: ${temporal}

@@ -1,0 +1,2 @@
+# No use of history, but the layers that host DTM are kept.
+_target_: geodtm.dtm.NoHistory
