@@ -12,7 +12,9 @@ height: 300
 focal: [0.9, 1.4] # image widths
 
 meshes: null # a folder of meshes to use in place of procedural shapes
+categories: [] # to draw objects from, at their natural sizes, in place of arbitrary shapes
 diagonal: [0.1, 0.4] # of the subject's box, metres
+upright_share: 0.7 # of objects on the table; the others lie on a side
 plain_share: 0.3 # of objects, which have one colour and no pattern
 clutter: [2, 7] # other objects on the table
 annotated: 1 # objects with stored poses, at most: the subject, then clutter that stays in view

@@ -50,11 +50,26 @@ def compose(kind: str, source: str | Path, overrides: Sequence[str] = ()) -> Con
     return _compose(_register(content), [shipped, path.resolve().parent], overrides)
 
 
-def recompose(kind: str, stored: Config, overrides: Sequence[str] = ()) -> Config:
-    """Apply overrides to a config that came from a data file, and so may not call resolvers or load other files."""
-    if any("${" in _REFERENCE.sub("", text) for text in _texts(stored)) or {"defaults", "hydra"} & set(stored):
-        raise InputError("A stored config may hold only values and references to its own keys.")
-    return _compose_content(stored, [shipped_folder(kind)], overrides)
+def recompose(kind: str, config: Config, overrides: Sequence[str]) -> Config:
+    """Apply more overrides to a composed config."""
+    return _compose_content(config, [shipped_folder(kind)], overrides) if overrides else config
+
+
+def check_plain(stored: Config, path: Path) -> None:
+    """A config inside a data file may not call resolvers or load other files."""
+    if _calls_resolver(stored) or {"defaults", "hydra"} & set(stored):
+        raise InputError(f"The config in {path} may hold only values and references to its own keys.")
+
+
+def as_plain(config: Config) -> Config:
+    """The config with each value that calls a resolver replaced by its result, fit to be stored."""
+
+    def settled(value: Any, result: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: settled(item, result[key]) for key, item in value.items()}
+        return result if _calls_resolver(value) else value
+
+    return settled(config, resolve(config))
 
 
 def resolve(config: Config) -> Config:
@@ -121,10 +136,10 @@ def _check_type(key: str, value: Any, annotation: Any) -> None:
         raise InputError(f"'{key}' is {value!r}, but must be of type {name}.")
 
 
-def _texts(value: Any) -> list[str]:
+def _calls_resolver(value: Any) -> bool:
     if isinstance(value, (Mapping, list)):
-        return [text for item in (value.values() if isinstance(value, Mapping) else value) for text in _texts(item)]
-    return [value] if isinstance(value, str) else []
+        return any(map(_calls_resolver, value.values() if isinstance(value, Mapping) else value))
+    return isinstance(value, str) and "${" in _REFERENCE.sub("", value)
 
 
 def _options(folders: Sequence[Path], group: str = "") -> set[str]:

@@ -41,3 +41,6 @@ def _subfolders(folder: Path) -> list[Path]:
 
 def _recordings(folder: Path) -> list[Path]:
     return [child for child in _subfolders(folder) if _is_recording(child)]
+
+def split_overrides(o): return o, []
+def training_splits(d,c,o): return open_dataset(d,"train"),open_dataset(d,"val")

@@ -53,6 +53,11 @@ class FrameFeatures:
         tensors = {name: getattr(self, name) for name in _PER_POINT}
         return replace(self, **{name: change(tensor) for name, tensor in tensors.items() if tensor is not None})
 
+    def chunks(self, count: int) -> list[FrameFeatures]:
+        """The batch cut into `count` equal ones."""
+        parts = {name: values.chunk(count) for name, values in vars(self).items() if values is not None}
+        return [FrameFeatures(**{name: values[at] for name, values in parts.items()}) for at in range(count)]
+
     def blank_padding(self, values: Tensor) -> Tensor:
         """`values` (B, N, ...) with zeros at the padding."""
         if self.lengths is None:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import torch
-from kornia.geometry.conversions import vector_to_skew_symmetric_matrix
 from torch import Tensor
 
-from geodtm.geometry.se3 import small_motion
+from geodtm.geometry.se3 import pose_from, small_motion
 
 
 def fit_small_motion(
@@ -18,18 +17,33 @@ def fit_small_motion(
     Weights are (B, N), and `damping` (6,) is positive. So degenerate matches give a small motion and finite
     gradients, where a fit by SVD gives neither.
     """
-    offset = target - source
-    rows = torch.cat([normals, torch.linalg.cross(source, normals)], 2)
-    weighted_rows = (rows * plane_weights[..., None]).transpose(1, 2)
-    hessian = weighted_rows @ rows + torch.diag(damping)
-    pull = (weighted_rows @ (normals * offset).sum(2, keepdim=True))[..., 0]
+    axes = torch.eye(3, dtype=source.dtype, device=source.device).expand(*source.shape[:2], 3, 3)
+    directions = torch.cat([normals[:, :, None], axes], 2)  # each match gives four equations
+    residuals = (directions * (target - source)[:, :, None]).sum(3, keepdim=True)
+    rows = torch.cat([directions, torch.linalg.cross(source[:, :, None], directions), residuals], 3).flatten(1, 2)
+    weights = torch.stack([plane_weights, point_weights, point_weights, point_weights], 2).flatten(1)
+    system = (rows * weights[..., None]).mT[:, :6] @ rows
+    return small_motion(torch.linalg.solve(system[..., :6] + torch.diag(damping), system[..., 6]))
 
-    # The point-to-point terms need only the weighted moments.
-    weighted = source * point_weights[..., None]
-    first, second = vector_to_skew_symmetric_matrix(weighted.sum(1)), weighted.transpose(1, 2) @ source
-    identity = torch.eye(3, dtype=source.dtype, device=source.device)
-    inertia = second.diagonal(dim1=1, dim2=2).sum(1)[:, None, None] * identity - second
-    mass = point_weights.sum(1)[:, None, None] * identity
-    hessian = hessian + torch.cat([torch.cat([mass, -first], 2), torch.cat([first, inertia], 2)], 1)
-    pull = pull + torch.cat([offset * point_weights[..., None], torch.linalg.cross(weighted, offset)], 2).sum(1)
-    return small_motion(torch.linalg.solve(hessian, pull))
+
+def fit_rigid(source: Tensor, target: Tensor, weights: Tensor | None = None) -> Tensor:
+    """The least-squares pose (..., 4, 4) that takes `source` to `target`, both (..., N, 3); `weights` are (..., N).
+
+    The gradient of an SVD blows up when singular values are equal, as they are for well-spread keypoints. So the
+    SVD runs without one, and a Newton step of length zero from its answer supplies the same derivative safely.
+    """
+    weights = (torch.ones_like(source[..., 0]) if weights is None else weights)[..., None]
+    weights = weights / weights.sum(-2, keepdim=True).clamp(min=1e-12)
+    source_mean, target_mean = (weights * source).sum(-2, keepdim=True), (weights * target).sum(-2, keepdim=True)
+    covariance = (weights * (target - target_mean)).mT @ (source - source_mean)
+    left, _, right = torch.linalg.svd(covariance.detach().nan_to_num())
+    handedness = torch.linalg.det(left @ right).sign()[..., None, None]
+    rotation = torch.cat([left[..., :2], left[..., 2:] * handedness], -1) @ right
+    if covariance.requires_grad:
+        aligned, identity = rotation.mT @ covariance, torch.eye(3).to(source)
+        trace = aligned.detach().diagonal(dim1=-2, dim2=-1).sum(-1)[..., None, None]
+        twisted = aligned - aligned.mT
+        torque = torch.stack([twisted[..., 2, 1], twisted[..., 0, 2], twisted[..., 1, 0]], -1)
+        step = torch.linalg.solve((trace * (1 + 1e-6) + 1e-12) * identity - aligned.detach(), torque[..., None])
+        rotation = rotation + rotation @ torch.linalg.cross(identity.expand_as(rotation), (step - step.detach()).mT)
+    return pose_from(rotation, (target_mean - source_mean @ rotation.mT)[..., 0, :])

@@ -4,26 +4,35 @@ from __future__ import annotations
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.spatial.transform import Rotation
 
 from geodtm.errors import InputError, check_shape, unknown
 
 # Poses typed with two decimals are off by this much; a scale or shear that matters is off by more.
 _ROUNDING = 0.02
+_SKEW = np.cross(np.eye(3), np.eye(3)[:, None]).reshape(3, 9)  # a vector times this is its cross-product matrix
 
 
 def pose_from(rotation: ArrayLike | None = None, translation: ArrayLike = (0, 0, 0)) -> np.ndarray:
     """Poses (..., 4, 4) from rotation matrices (..., 3, 3) and translations (..., 3), which broadcast."""
     rotation, translation = np.asarray(np.eye(3) if rotation is None else rotation), np.asarray(translation)
-    pose = np.zeros((*np.broadcast_shapes(rotation.shape[:-2], translation.shape[:-1]), 4, 4))
+    pose = np.zeros((*np.broadcast(rotation[..., 0, 0], translation[..., 0]).shape, 4, 4))
     pose[..., :3, :3], pose[..., :3, 3], pose[..., 3, 3] = rotation, translation, 1
     return pose
 
 
 def turn(rotation_vector: ArrayLike) -> np.ndarray:
     """Rotation matrices (..., 3, 3) from axes scaled by their angles (..., 3)."""
-    vectors = np.array(rotation_vector, float)
-    return Rotation.from_rotvec(vectors.reshape(-1, 3)).as_matrix().reshape(*vectors.shape, 3)
+    vectors = np.asarray(rotation_vector, float)
+    angle = np.sqrt(np.square(vectors).sum(axis=-1))[..., None, None] + 1e-30
+    skew = (vectors @ _SKEW).reshape(*vectors.shape, 3) / angle
+    return np.eye(3) + np.sin(angle) * skew + (1 - np.cos(angle)) * skew @ skew
+
+
+def turn_between(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For poses (..., 4, 4), the turn from `second` to `first`: its axis scaled by the sine, and its angle."""
+    relative = (first[..., :3, :3] @ second[..., :3, :3].swapaxes(-1, -2)).reshape(*np.broadcast(first, second).shape[:-2], 9)
+    axis = relative @ _SKEW.T / 2
+    return axis, np.arctan2(np.sqrt(np.square(axis).sum(axis=-1)), (relative[..., ::4].sum(axis=-1) - 1) / 2)
 
 
 def transform(b_from_a: np.ndarray, points_a: np.ndarray) -> np.ndarray:
@@ -62,9 +71,7 @@ def rotation_error(first: np.ndarray, second: np.ndarray, symmetry_axis: int | N
     """The angle between the rotations of poses (..., 4, 4); with a symmetry, the angle between their axes."""
     if symmetry_axis is not None:
         return angle_between(first[..., :3, symmetry_axis], second[..., :3, symmetry_axis])
-    relative = first[..., :3, :3] @ np.swapaxes(second[..., :3, :3], -1, -2)
-    sine = np.linalg.norm(relative - np.swapaxes(relative, -1, -2), axis=(-2, -1)) / np.sqrt(8)
-    return np.arctan2(sine, (np.trace(relative, axis1=-2, axis2=-1) - 1) / 2)
+    return turn_between(first, second)[1]
 
 
 def axis_from_y(symmetry_axis: int | None) -> np.ndarray:

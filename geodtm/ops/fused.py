@@ -26,12 +26,12 @@ class FusedOps(PlainOps):
     def weighted_max(self, features: Tensor, index: Tensor, weights: Tensor) -> Tensor:
         if not _has_kernels(features, weights):
             return super().weighted_max(features, index, weights)
-        return _in_whole_vectors(_WeightedMax.apply, features, index, weights)
+        return _pool(_WeightedMax, features, index, weights)
 
     def weighted_sum(self, features: Tensor, index: Tensor, weights: Tensor) -> Tensor:
         if not _has_kernels(features, weights):
             return super().weighted_sum(features, index, weights)
-        return _in_whole_vectors(_WeightedSum.apply, features, index, weights)
+        return _pool(_WeightedSum, features, index, weights)
 
     def farthest(self, points: Tensor, count: int) -> Tensor:
         if not _has_kernels(points):
@@ -44,14 +44,15 @@ def _has_kernels(*tensors: Tensor) -> bool:
 
 
 def _array(tensor: Tensor) -> np.ndarray:
-    return tensor.detach().contiguous().numpy()
+    return (tensor.detach() if tensor.requires_grad else tensor).contiguous().numpy()
 
 
-def _in_whole_vectors(reduce: Callable[..., Tensor], features: Tensor, index: Tensor, weights: Tensor) -> Tensor:
-    channels = features.shape[2]
-    if channels % WIDTH == 0:
-        return reduce(features, index, weights)
-    return reduce(torch.nn.functional.pad(features, (0, -channels % WIDTH)), index, weights)[..., :channels]
+def _pool(function: Any, features: Tensor, index: Tensor, weights: Tensor) -> Tensor:
+    if spare := -features.shape[2] % WIDTH:
+        return _pool(function, torch.nn.functional.pad(features, (0, spare)), index, weights)[..., :-spare]
+    if features.requires_grad and torch.is_grad_enabled():
+        return function.apply(features, index, weights)
+    return _run(function.kernel, features, index, weights)
 
 
 def _run(forward: Callable, features: Tensor, index: Tensor, weights: Tensor) -> Tensor:
@@ -61,9 +62,11 @@ def _run(forward: Callable, features: Tensor, index: Tensor, weights: Tensor) ->
 
 
 class _WeightedMax(torch.autograd.Function):
+    kernel = staticmethod(pool_kernels.weighted_max)
+
     @staticmethod
     def forward(context: Any, features: Tensor, index: Tensor, weights: Tensor) -> Tensor:
-        out = _run(pool_kernels.weighted_max, features, index, weights)
+        out = _run(_WeightedMax.kernel, features, index, weights)
         context.save_for_backward(features, index, weights, out)
         return out
 
@@ -77,11 +80,13 @@ class _WeightedMax(torch.autograd.Function):
 
 
 class _WeightedSum(torch.autograd.Function):
+    kernel = staticmethod(pool_kernels.weighted_sum)
+
     @staticmethod
     def forward(context: Any, features: Tensor, index: Tensor, weights: Tensor) -> Tensor:
         context.save_for_backward(index, weights)
         context.shape = features.shape
-        return _run(pool_kernels.weighted_sum, features, index, weights)
+        return _run(_WeightedSum.kernel, features, index, weights)
 
     @staticmethod
     @once_differentiable

@@ -11,7 +11,9 @@ from geodtm.stages.view import View, depth_noise
 
 _EDGE_ON = 0.15  # points that face the camera less than this are not expected to be seen
 _NORMAL_AGREEMENT = 0.5
-_OUTLINE_WEIGHT = 0.3
+_OUTLINE_WEIGHT = 0.15
+_COLOUR_TOLERANCE = 0.1
+_FLAT = 0.025  # a colour gradient, per cell, that may be mere noise or shading
 
 
 class Level(NamedTuple):
@@ -21,6 +23,7 @@ class Level(NamedTuple):
     points: int  # about how many are used
     reach: float  # the furthest match, in units of `scale`
     search: int  # matches are sought at this many cells to each side of a point's projection
+    colour: float = 0  # the offset, in units of `scale`, that counts as much as a colour difference of 1
 
 
 class Fit(NamedTuple):
@@ -30,10 +33,11 @@ class Fit(NamedTuple):
     contradicted: float  # the camera sees through it
     hidden: float
     closeness: float  # like `matched`, but each point counts by how near it lies
+    discoloured: float  # the part of `matched` that has another colour
 
     @property
     def merit(self) -> float:
-        return self.closeness - self.contradicted
+        return self.closeness - self.contradicted - 0.5 * self.discoloured
 
 
 def align(
@@ -45,7 +49,7 @@ def align(
     stiffness: tuple[float, float],
     anchor: np.ndarray | None = None,
 ) -> np.ndarray:
-    """The pose near `pose` that best lays `surfels` (M, 6), points and normals, on the view.
+    """The pose near `pose` that best lays `surfels` (M, 9), points, normals and colours, on the view.
 
     Args:
         scale: the size of the thing in metres.
@@ -54,12 +58,12 @@ def align(
     """
     schedule, held = np.array(levels, float), pose if anchor is None else anchor
     arrays = np.array(pose, float, order="C"), np.array(held, float, order="C")
-    return _align(surfels, view.points, view.normals, view.intrinsics, *arrays, scale, schedule, *stiffness)
+    return _align(surfels, view.points, view.normals, view.colours, view.intrinsics, *arrays, scale, schedule, *stiffness)
 
 
 def measure_fit(surfels: np.ndarray, view: View, pose: np.ndarray, tolerance: float) -> Fit:
     """`tolerance` is in metres; the sensor's noise is added to it."""
-    return Fit(*_measure_fit(surfels, view.points, view.intrinsics, np.array(pose, float, order="C"), tolerance))
+    return Fit(*_measure_fit(surfels, view.points, view.colours, view.intrinsics, np.array(pose, float, order="C"), tolerance))
 
 
 @inlined
@@ -117,11 +121,55 @@ def _add_row(rows: np.ndarray, count: int, lever: tuple, direction: tuple, resid
     return count + 1
 
 
+@inlined
+def _shading(surfels: np.ndarray, at: int, red: float, green: float, blue: float) -> float:
+    """The factor that best takes a surfel's colour to the one seen, within what a change of light can explain."""
+    own = surfels[at, 6] + surfels[at, 7] + surfels[at, 8]
+    return min(max((red + green + blue + 0.1) / (own + 0.1), 0.75), 1.33)
+
+
+@inlined
+def _add_colour_rows(
+    rows: np.ndarray,
+    count: int,
+    surfels: np.ndarray,
+    at: int,
+    point: tuple,
+    lever: tuple,
+    points: np.ndarray,
+    colours: np.ndarray,
+    intrinsics: np.ndarray,
+    scale: float,
+    reach: float,
+    root_weight: float,
+) -> int:
+    """Equations that move a surfel along the picture's gradients towards its own colour."""
+    u = intrinsics[0, 0] * point[0] / point[2] + intrinsics[0, 2]
+    v = intrinsics[1, 1] * point[1] / point[2] + intrinsics[1, 2]
+    r, c = int(v + 0.5), int(u + 0.5)
+    if not (0 < r < points.shape[0] - 1 and 0 < c < points.shape[1] - 1):
+        return count
+    per_scale = scale * intrinsics[0, 0] / point[2]  # cells
+    # Across a depth edge the gradient belongs to the outline, and not to the surface.
+    beside = points[r - 1, c, 2], points[r + 1, c, 2], points[r, c - 1, 2], points[r, c + 1, 2]
+    if max(max(beside) - point[2], point[2] - min(beside)) > reach + 2 * scale / per_scale:
+        return count
+    for k in range(3):
+        du, dv = (colours[r, c + 1, k] - colours[r, c - 1, k]) / 2, (colours[r + 1, c, k] - colours[r - 1, c, k]) / 2
+        if du * du + dv * dv > _FLAT**2:
+            residual = surfels[at, 6 + k] - (colours[r, c, k] + du * (u - c) + dv * (v - r))
+            weight = root_weight / (1 + (residual / (2 * _COLOUR_TOLERANCE)) ** 2)
+            slope = du * per_scale, dv * per_scale, -(du * point[0] + dv * point[1]) / point[2] * per_scale
+            count = _add_row(rows, count, lever, slope, residual, weight)
+    return count
+
+
 @kernel
 def _match(
     surfels: np.ndarray,
     points: np.ndarray,
     normals: np.ndarray,
+    colours: np.ndarray,
     intrinsics: np.ndarray,
     pose: np.ndarray,
     scale: float,
@@ -154,12 +202,15 @@ def _match(
         residual = plane[0] * gap[0] + plane[1] * gap[1] + plane[2] * gap[2]
         root_weight = np.sqrt(facing) / (1 + (2.5 * residual / reach) ** 2)
         count = _add_row(rows, count, lever, plane, residual / scale, root_weight)
-        if overhangs:
+        if overhangs and (r != row or c != column):
             # A point beyond the outline is drawn back across it, which is all that holds a flat face in its plane.
             length = np.hypot(c - column, r - row)
             inward = (c - column) / length, (r - row) / length, 0.0
             half_way = 0.5 * length * point[2] / intrinsics[0, 0]
             count = _add_row(rows, count, lever, inward, half_way / scale, _OUTLINE_WEIGHT * root_weight)
+        elif level[4] > 0 and facing > 0.35:
+            pull = level[4] * root_weight
+            count = _add_colour_rows(rows, count, surfels, at, point, lever, points, colours, intrinsics, scale, reach, pull)
     return count
 
 
@@ -202,6 +253,7 @@ def _align(
     surfels: np.ndarray,
     points: np.ndarray,
     normals: np.ndarray,
+    colours: np.ndarray,
     intrinsics: np.ndarray,
     pose: np.ndarray,
     anchor: np.ndarray,
@@ -210,10 +262,10 @@ def _align(
     translation_stiffness: float,
     rotation_stiffness: float,
 ) -> np.ndarray:
-    rows = np.empty((2 * len(surfels), 7))
+    rows = np.empty((4 * len(surfels), 7))
     for level in schedule:
         for iteration in range(int(level[0])):
-            count = _match(surfels, points, normals, intrinsics, pose, scale, level, iteration, rows)
+            count = _match(surfels, points, normals, colours, intrinsics, pose, scale, level, iteration, rows)
             twist = _solve(rows, count, pose, anchor, scale, (translation_stiffness, rotation_stiffness))
             _apply(twist, pose, scale)
             if np.abs(twist).max() < 0.01 * level[2]:
@@ -223,9 +275,9 @@ def _align(
 
 @kernel
 def _measure_fit(
-    surfels: np.ndarray, points: np.ndarray, intrinsics: np.ndarray, pose: np.ndarray, tolerance: float
-) -> tuple[float, float, float, float]:
-    total = matched = contradicted = hidden = closeness = 0.0
+    surfels: np.ndarray, points: np.ndarray, colours: np.ndarray, intrinsics: np.ndarray, pose: np.ndarray, tolerance: float
+) -> tuple[float, float, float, float, float]:
+    total = matched = contradicted = hidden = closeness = discoloured = 0.0
     for at in range(len(surfels)):
         point, normal, facing = placed(surfels, at, pose)
         if facing < _EDGE_ON:
@@ -239,9 +291,13 @@ def _measure_fit(
         if abs(error) < 1:
             matched += facing
             closeness += facing * (1 - error * error) ** 2
+            shading, squared = _shading(surfels, at, colours[r, c, 0], colours[r, c, 1], colours[r, c, 2]), 0.0
+            for k in range(3):
+                squared += (colours[r, c, k] - shading * surfels[at, 6 + k]) ** 2
+            discoloured += facing * squared / (squared + 3 * _COLOUR_TOLERANCE**2)
         elif gap[2] > 0:
             contradicted += facing
         else:
             hidden += facing
     total = max(total, 1.0)
-    return matched / total, contradicted / total, hidden / total, closeness / total
+    return matched / total, contradicted / total, hidden / total, closeness / total, discoloured / total

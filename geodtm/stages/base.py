@@ -42,10 +42,14 @@ class Cropper:
 
 
 class Encoder(nn.Module):
-    """Gives each point of a crop its features."""
+    """Gives each point of a crop its features.
+
+    A constructor that has the parameter is given `ops`, its `branch`'s name, or the network's `categories`.
+    """
 
     point_channels: int
     rgb_channels: int = 0
+    refined_channels: int | None = None  # the width that the temporal stage should give; by default the sum
 
     def forward(self, crop: Crop, prior: Prior) -> FrameFeatures:
         """Features at the crop's points, which stay in camera space."""

@@ -5,9 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
-from geodtm.geometry.poses import pose_from, rotation_error, turn
+from geodtm.geometry.poses import pose_from, rotation_error, turn, turn_between
 from geodtm.records import Frame
 from geodtm.stages.base import Motion
 from geodtm.stages.odometry import Odometry
@@ -43,7 +42,7 @@ class _Course:
         if self.previous is None:
             self.velocity = np.zeros(6)
         elif self.persistence > 0:
-            turned = Rotation.from_matrix(pose[:3, :3] @ self.previous[:3, :3].T).as_rotvec()
+            turned, _ = turn_between(pose, self.previous)
             self.velocity = np.concatenate([pose[:3, 3] - self.previous[:3, 3], turned]) / frames
         self.pose = self.measured = pose
 

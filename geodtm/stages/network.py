@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from torch import nn
@@ -17,16 +17,16 @@ from geodtm.stages.records import BranchOutput, Crop, Prior, Proposal
 class Network(nn.Module):
     """Built from the `branches`, `head`, `history` and `ops` of a resolved pipeline config."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, categories: Collection[str] = ()) -> None:
         super().__init__()
         self.history_settings = config["history"]
         self.encoders, self.temporals = nn.ModuleDict(), nn.ModuleDict()
-        channels, shared = {}, {"ops": config["ops"]}
+        channels, shared = {}, {"ops": config["ops"], "categories": list(categories)}
         for name, branch in config["branches"].items():
             if set(branch) != {"encoder", "temporal"}:
                 raise InputError(f"The branch '{name}' must have the keys encoder and temporal, but has {list(branch)}.")
-            self.encoders[name] = encoder = build("encoder", branch["encoder"], Encoder, **shared)
-            widths = {"point_channels": encoder.point_channels, "rgb_channels": encoder.rgb_channels}
+            self.encoders[name] = encoder = build("encoder", branch["encoder"], Encoder, **shared, branch=name)
+            widths = {"point_channels": encoder.point_channels, "rgb_channels": encoder.rgb_channels, "out_channels": encoder.refined_channels}
             self.temporals[name] = temporal = build("temporal", branch["temporal"], Temporal, **shared, **widths)
             channels[name] = temporal.out_channels
         self.head = build("head", config["head"], Head, **shared, channels=channels)

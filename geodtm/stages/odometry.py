@@ -58,7 +58,7 @@ class Odometry:
         return self.camera_from_world if followed else None
 
     def _add_keyframe(self, view: View, target: Target) -> None:
-        surfels = np.concatenate([view.points, view.normals], axis=2).reshape(-1, 6)
+        surfels = np.concatenate([view.points, view.normals, view.colours], axis=2).reshape(-1, 9)
         apart = np.linalg.norm(surfels[:, :3] - target.pose[:3, 3], axis=1) > 0.6 * target.diagonal
         surfels = surfels[apart & (surfels[:, 5] != 0)]
         if len(surfels) < _FEWEST_SURFELS:

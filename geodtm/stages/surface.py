@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from geodtm.jit import inlined, kernel
+from geodtm.jit import kernel
 from geodtm.stages.alignment import cell_of, placed
 from geodtm.stages.view import View, depth_noise
 
@@ -13,6 +13,7 @@ _MAX_SURFELS = 5000
 _SETTLED = 30.0  # the weight after which a surfel stops moving, so that it cannot drift along with the track
 _TOLERANCE = 0.04  # box diagonals
 _FACING = 0.3
+_SURELY_OBJECT, _SURELY_NOT = 0.75, 0.25
 
 
 class Surface:
@@ -22,38 +23,44 @@ class Surface:
         self.diagonal = float(np.linalg.norm(size))
         self.half = size / 2 + margin * self.diagonal
         self._slots = np.full(np.ceil(2 * self.half / (_VOXEL * self.diagonal)).astype(int) + 1, -1, np.int32)
-        self._surfels = np.zeros((_MAX_SURFELS, 6), np.float32)
+        self._surfels = np.zeros((_MAX_SURFELS, 9), np.float32)
         self._weights, self._homes = np.zeros(_MAX_SURFELS), np.zeros((_MAX_SURFELS, 3), np.int64)
         self._count = 0
 
     @property
     def surfels(self) -> np.ndarray:
-        """(M, 6): points and normals."""
+        """(M, 9): points, normals and colours."""
         return self._surfels[: self._count]
 
     def candidates(self, view: View, pose: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The view's points in the box: in camera space (n, 3), and as surfels in object space (n, 6)."""
-        return _in_box(view.points.reshape(-1, 3), view.normals.reshape(-1, 3), pose, self.half)
+        """The view's points in the box: in camera space (n, 3), and as surfels in object space (n, 9)."""
+        return _in_box(*(part.reshape(-1, 3) for part in (view.points, view.normals, view.colours)), pose, self.half)
 
-    def absorb(self, surfels: np.ndarray, view: View, pose: np.ndarray) -> None:
-        """Remove what `view` contradicts, then merge `surfels` in."""
+    def absorb(self, surfels: np.ndarray, object_probability: np.ndarray, view: View, pose: np.ndarray) -> None:
+        """Merge in the candidates that are the object, and wear down what the others or the view contradict."""
         store = self._surfels, self._weights, self._homes, self._slots
+        self._count = _merge(*store, self._count, surfels, object_probability, self.half, _VOXEL * self.diagonal)
         self._count = _carve(*store, self._count, view.points, view.intrinsics, pose, _TOLERANCE * self.diagonal)
-        self._count = _merge(*store, self._count, surfels, self.half, _VOXEL * self.diagonal)
 
 
 @kernel
-def _in_box(points: np.ndarray, normals: np.ndarray, pose: np.ndarray, half: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    chosen, surfels, count = np.empty_like(points), np.empty((len(points), 6), np.float32), 0
+def _in_box(points: np.ndarray, normals: np.ndarray, colours: np.ndarray, pose: np.ndarray, half: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    chosen, surfels, count = np.empty_like(points), np.empty((len(points), 9), np.float32), 0
     for at in range(len(points)):
         within = normals[at, 2] != 0
         x, y, z = points[at, 0] - pose[0, 3], points[at, 1] - pose[1, 3], points[at, 2] - pose[2, 3]
         for k in range(3):
             chosen[count, k], surfels[count, k] = points[at, k], x * pose[0, k] + y * pose[1, k] + z * pose[2, k]
             surfels[count, 3 + k] = normals[at, 0] * pose[0, k] + normals[at, 1] * pose[1, k] + normals[at, 2] * pose[2, k]
+            surfels[count, 6 + k] = colours[at, k]
             within &= abs(surfels[count, k]) < half[k]
         count += within
     return chosen[:count], surfels[:count]
+
+
+@kernel
+def _worn(weight: float) -> float:
+    return max(0.0, 0.7 * weight - 1)
 
 
 @kernel
@@ -71,17 +78,17 @@ def _carve(
     for at in range(count - 1, -1, -1):
         point, _, facing = placed(surfels, at, pose)
         row, column = cell_of(point, intrinsics, points) if facing > _FACING else (-1, -1)
-        if not (0 < row < points.shape[0] - 1 and 0 < column < points.shape[1] - 1):
-            continue
-        # All four neighbours must agree, or rounding would eat the outline away.
-        beside = min(points[row - 1, column, 2], points[row + 1, column, 2], points[row, column - 1, 2], points[row, column + 1, 2])
-        if min(beside, points[row, column, 2]) > point[2] + tolerance + 3 * depth_noise(point[2]):
-            weights[at] = 0.7 * weights[at] - 1
-            if weights[at] <= 0:
-                count -= 1
-                slots[homes[count, 0], homes[count, 1], homes[count, 2]] = at
-                slots[homes[at, 0], homes[at, 1], homes[at, 2]] = -1
-                surfels[at], weights[at], homes[at] = surfels[count], weights[count], homes[count]
+        if 0 < row < points.shape[0] - 1 and 0 < column < points.shape[1] - 1:
+            # All four neighbours must agree, or rounding would eat the outline away.
+            seen = min(points[row - 1, column, 2], points[row + 1, column, 2], points[row, column, 2])
+            seen = min(points[row, column - 1, 2], points[row, column + 1, 2], seen)
+            if seen > point[2] + tolerance + 3 * depth_noise(point[2]):
+                weights[at] = _worn(weights[at])
+        if weights[at] <= 0:
+            count -= 1
+            slots[homes[count, 0], homes[count, 1], homes[count, 2]] = at
+            slots[homes[at, 0], homes[at, 1], homes[at, 2]] = -1
+            surfels[at], weights[at], homes[at] = surfels[count], weights[count], homes[count]
     return count
 
 
@@ -93,15 +100,19 @@ def _merge(
     slots: np.ndarray,
     count: int,
     new: np.ndarray,
+    object_probability: np.ndarray,
     half: np.ndarray,
     voxel: float,
 ) -> int:
     for row in range(len(new)):
         i, j, k = int((new[row, 0] + half[0]) / voxel), int((new[row, 1] + half[1]) / voxel), int((new[row, 2] + half[2]) / voxel)
         at = _surfel_along_normal(surfels, slots, new, row, half, voxel)
-        if at >= 0 and weights[at] < _SETTLED:
+        if object_probability[row] < _SURELY_OBJECT:
+            if at >= 0 and object_probability[row] < _SURELY_NOT:
+                weights[at] = _worn(weights[at])
+        elif at >= 0 and weights[at] < _SETTLED:
             weights[at] += 1
-            for part in range(6):
+            for part in range(9):
                 surfels[at, part] += (new[row, part] - surfels[at, part]) / weights[at]
             length = np.sqrt(surfels[at, 3] ** 2 + surfels[at, 4] ** 2 + surfels[at, 5] ** 2)
             surfels[at, 3], surfels[at, 4], surfels[at, 5] = surfels[at, 3] / length, surfels[at, 4] / length, surfels[at, 5] / length
@@ -112,14 +123,14 @@ def _merge(
     return count
 
 
-@inlined
+@kernel
 def _surfel_along_normal(surfels: np.ndarray, slots: np.ndarray, new: np.ndarray, row: int, half: np.ndarray, voxel: float) -> int:
     """The surfel facing the same way in this voxel or the next along the normal, so that noise builds no second skin."""
     for step in (0.0, -0.9, 0.9):
         i = int((new[row, 0] + half[0]) / voxel + step * new[row, 3])
         j = int((new[row, 1] + half[1]) / voxel + step * new[row, 4])
         k = int((new[row, 2] + half[2]) / voxel + step * new[row, 5])
-        if i < slots.shape[0] and j < slots.shape[1] and k < slots.shape[2] and (at := slots[i, j, k]) >= 0:
-            if surfels[at, 3] * new[row, 3] + surfels[at, 4] * new[row, 4] + surfels[at, 5] * new[row, 5] > 0.3:
-                return at
+        at = slots[min(i, slots.shape[0] - 1), min(j, slots.shape[1] - 1), min(k, slots.shape[2] - 1)]
+        if at >= 0 and surfels[at, 3] * new[row, 3] + surfels[at, 4] * new[row, 4] + surfels[at, 5] * new[row, 5] > 0.3:
+            return at
     return -1

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from numba.extending import register_jitable
 
 from geodtm.geometry.cameras import back_project, ball_window, window_intrinsics
 from geodtm.jit import inlined, kernel
@@ -43,7 +44,7 @@ def _view(frame: Frame, corner: np.ndarray, stride: float, shape: tuple[int, int
     return View(points, normals, colours, window_intrinsics(frame.intrinsics, corner, stride))
 
 
-@inlined
+@register_jitable
 def depth_noise(depth: float) -> float:
     """The scatter of a consumer sensor's depth, in metres."""
     return 0.001 + 0.0015 * depth * depth

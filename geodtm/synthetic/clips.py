@@ -10,6 +10,7 @@ import numpy as np
 from geodtm.data.folder import write_annotations, write_images
 from geodtm.geometry.cameras import project
 from geodtm.records import Frame, ObjectTrack
+from geodtm.synthetic.categories import random_instance
 from geodtm.synthetic.meshes import Mesh
 from geodtm.synthetic.recipe import Recipe
 from geodtm.synthetic.render import Rendering, render
@@ -39,7 +40,7 @@ def write_clip(folder: Path, recipe: Recipe, seed: int, split: str, index: int) 
     tracks = [
         ObjectTrack(
             name=f"{number + 1}_{body.mesh.name}",
-            category=None,
+            category=body.mesh.category,
             size=body.mesh.size,
             symmetry_axis=body.mesh.symmetry_axis,
             poses=poses[number],
@@ -64,6 +65,8 @@ def _stage_with_subject_in_view(rng: np.random.Generator, recipe: Recipe, split:
     paths = meshes_of_split(list_meshes(root), split) if recipe.meshes else []
 
     def make_object(diagonal: float) -> Mesh:
+        if not paths and recipe.categories:
+            return random_instance(rng, str(rng.choice(recipe.categories)), recipe.plain_share)
         if not paths:
             return random_object(rng, diagonal, recipe.plain_share)
         path = paths[rng.integers(len(paths))]

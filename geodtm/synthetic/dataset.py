@@ -35,12 +35,14 @@ def generate(
     if seed < 0 or (clips is not None and clips < 1):
         raise InputError("The seed must be 0 or more, and the number of clips 1 or more.")
     config = compose("datasets", dataset, overrides)
+    if "splits" not in config or "frames" not in config:
+        raise InputError(f"'{dataset}' is not a generator recipe. Start from objects or tabletop.")
     recipes = {name: split_recipe(config, name, overrides) for name in ([split] if split else config["splits"])}
     counts = {name: clips or count for name, (_, count) in recipes.items()}
     jobs = []
     for name, (recipe, _) in recipes.items():
         _claim(out / name, recipe, seed)
-        folders = {index: out / name / f"{index:06d}" for index in range(counts[name])}
+        folders = {index: out / name / f"{name}_{index:06d}" for index in range(counts[name])}
         jobs += [(folder, recipe, seed, name, index) for index, folder in folders.items() if not folder.exists()]
     run_jobs(_write_whole_clip, jobs, "Generating clips", workers)
     return counts

@@ -35,6 +35,7 @@ class Mesh:
     texture: np.ndarray  # float32 (H, W, 3), from 0 to 1; it repeats
     gloss: float = 0.0
     symmetry_axis: int | None = None
+    category: str | None = None
 
     @property
     def size(self) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import Any
 
 from geodtm.config import Config, construct, resolve
 from geodtm.errors import InputError, unknown
+from geodtm.synthetic.categories import CATEGORIES
 
 SCENARIOS = ("resting", "pushed", "held", "flying")
 _MAX_SIDE, _MAX_CLUTTER = 4096, 100
@@ -22,7 +23,9 @@ class Recipe:
     height: int
     focal: list[float]
     meshes: str | None
+    categories: Sequence[str]
     diagonal: list[float]
+    upright_share: float
     plain_share: float
     clutter: list[int]
     annotated: int
@@ -47,6 +50,8 @@ class Recipe:
             raise InputError("'focal', 'diagonal' and 'distance' must be above 0.")
         if max(self.width, self.height) > _MAX_SIDE or self.clutter[1] > _MAX_CLUTTER:
             raise InputError(f"The limits are {_MAX_SIDE} pixels a side and {_MAX_CLUTTER} clutter objects.")
+        for name in set(self.categories) - set(CATEGORIES):
+            raise unknown("category", name, CATEGORIES)
         for name in set(self.scenarios) - set(SCENARIOS):
             raise unknown("scenario", name, SCENARIOS)
         if not all(_is_range([0, weight]) for weight in self.scenarios.values()) or not any(self.scenarios.values()):

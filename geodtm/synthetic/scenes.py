@@ -37,19 +37,20 @@ class Scene:
 
 
 def stage_scene(rng: np.random.Generator, recipe: Recipe, make_object: Callable[[float], Mesh]) -> Scene:
-    """`make_object` returns a mesh with the diagonal that it is given."""
+    """`make_object` is given a diagonal, and returns a mesh of that or of its own natural size."""
     frames, weights = recipe.frames, np.array(list(recipe.scenarios.values()), float)
     scenario = str(rng.choice(list(recipe.scenarios), p=weights / weights.sum()))
-    mesh = make_object(_draw(rng, recipe.diagonal))
+    scale = _draw(rng, recipe.diagonal)
+    mesh = make_object(scale)
     subject = Body(mesh, _subject_path(rng, recipe, mesh, scenario))
-    distance = max(_NEAREST_CAMERA, mesh.diagonal * _draw(rng, recipe.distance))
+    distance = max(_NEAREST_CAMERA, scale * _draw(rng, recipe.distance))
     camera = _camera_path(rng, recipe, subject, distance)
-    props = _furniture(rng, frames, mesh.diagonal, distance)
+    props = _furniture(rng, frames, scale, distance)
     if scenario == "held" or (scenario == "pushed" and rng.random() < 0.7):
         props.append(_hand(rng, subject, camera[0], from_above=scenario == "pushed"))
     if rng.random() < recipe.occluder_share:
         props.append(_occluder(rng, subject, camera))
-    objects = [subject, *_clutter(rng, recipe, subject, make_object)]
+    objects = [subject, *_clutter(rng, recipe, subject, scale, make_object)]
     return Scene(objects, props, camera, _intrinsics(rng, recipe), _lights(rng, recipe, camera))
 
 
@@ -71,15 +72,16 @@ def _wander(rng: np.random.Generator, frames: int, mean_step: float, reach: floa
     return reach * np.sin(np.cumsum(_steps(rng, frames, mean_step, axes), axis=0) / reach)
 
 
-def _resting_pose(rng: np.random.Generator, mesh: Mesh) -> np.ndarray:
+def _resting_pose(rng: np.random.Generator, recipe: Recipe, mesh: Mesh) -> np.ndarray:
     """Upright or on one side, at any heading, touching the table at the origin."""
-    tipped = np.eye(3) if rng.random() < 0.7 else turn(np.eye(3)[rng.choice([0, 2])] * rng.integers(1, 4) * np.pi / 2)
+    upright = rng.random() < recipe.upright_share
+    tipped = np.eye(3) if upright else turn(np.eye(3)[rng.choice([0, 2])] * rng.integers(1, 4) * np.pi / 2)
     rotation = turn(_UP * rng.uniform(0, 2 * np.pi)) @ _Y_UP @ tipped
     return pose_from(rotation, -_UP * (mesh.vertices @ rotation[2]).min())
 
 
 def _subject_path(rng: np.random.Generator, recipe: Recipe, mesh: Mesh, scenario: str) -> np.ndarray:
-    frames, rest = recipe.frames, _resting_pose(rng, mesh)
+    frames, rest = recipe.frames, _resting_pose(rng, recipe, mesh)
     if scenario == "resting":
         return np.tile(rest, (frames, 1, 1))
     turns = _steps(rng, frames, np.radians(_draw(rng, recipe.turn_deg)))
@@ -107,16 +109,16 @@ def _camera_path(rng: np.random.Generator, recipe: Recipe, subject: Body, distan
 
 
 def _clutter(
-    rng: np.random.Generator, recipe: Recipe, subject: Body, make_object: Callable[[float], Mesh]
+    rng: np.random.Generator, recipe: Recipe, subject: Body, scale: float, make_object: Callable[[float], Mesh]
 ) -> list[Body]:
     """Objects on the table, each as near the subject as a few tries find room for."""
     swept = np.concatenate([_footprint(subject.mesh, pose)[None] for pose in subject.world_from_body])
     taken, bodies = [np.stack([swept[:, 0].min(0), swept[:, 1].max(0)])], []
     for _ in range(rng.integers(recipe.clutter[0], recipe.clutter[1] + 1)):
-        mesh = make_object(subject.mesh.diagonal * rng.uniform(0.6, 1.5))
-        rest = _resting_pose(rng, mesh)
+        mesh = make_object(scale * rng.uniform(0.6, 1.5))
+        rest = _resting_pose(rng, recipe, mesh)
         footprint = _footprint(mesh, rest)
-        for spread in np.linspace(0.4, 2.5, 30) * subject.mesh.diagonal:
+        for spread in np.linspace(0.4, 2.5, 30) * scale:
             shift = spread * unit(rng.normal(size=3) * (1 - _UP))
             low, high = footprint + shift
             if all((low > other[1]).any() or (high < other[0]).any() for other in taken):

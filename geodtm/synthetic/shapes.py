@@ -26,6 +26,11 @@ def lathed(radii: ArrayLike, heights: ArrayLike) -> Surface:
     return swept(np.stack([np.cos(_ROUND), np.sin(_ROUND)], axis=1), radii, heights)
 
 
+def open_vessel(radii: np.ndarray, heights: np.ndarray, wall: float) -> Surface:
+    """`wall` is a share of the radius."""
+    return lathed([0, *radii, *radii[:0:-1] * (1 - wall), 0], [0, *heights, *heights[:0:-1], heights[1]])
+
+
 def prism(outline: np.ndarray, height: float) -> Surface:
     return swept(outline, [0, 1, 1, 0], np.array([-1, -1, 1, 1]) * height / 2)
 
@@ -76,7 +81,7 @@ def _vessel(rng: np.random.Generator) -> list[Surface]:
     radii = PchipInterpolator(np.linspace(0, 1, 5), knots)(heights) * np.exp(rng.uniform(-1.8, 0))
     if rng.random() < 0.5:
         return [lathed([0, *radii, 0], [0, *heights, 1])]
-    return [lathed([0, *radii, *radii[:0:-1] * 0.9, 0], [0, *heights, *heights[:0:-1], heights[1]])]
+    return [open_vessel(radii, heights, 0.1)]
 
 
 def _handled_vessel(rng: np.random.Generator) -> list[Surface]:
@@ -137,13 +142,16 @@ def random_object(rng: np.random.Generator, diagonal: float, plain_share: float)
     """A new shape whose box has the given diagonal. `plain_share` is the chance that it has no pattern."""
     weights = np.array(list(_FAMILIES.values()))
     family = list(_FAMILIES)[rng.choice(len(weights), p=weights / weights.sum())]
-    parts = family(rng)
+    mesh = dressed(rng, family.__name__.strip("_"), family(rng), plain_share)
+    return replace(mesh, symmetry_axis=1 if family is _vessel else None).with_diagonal(diagonal)
+
+
+def dressed(rng: np.random.Generator, name: str, parts: list[Surface], plain_share: float) -> Mesh:
+    """The parts as one centred mesh with a random texture, tints and gloss."""
     surface = centred(joined(parts))
     uv = box_projection(surface, np.ptp(surface.vertices, axis=0).max() * rng.uniform(0.7, 2))
     tints = np.ones((len(parts), 3))
     if rng.random() < 0.5:
         tints[1:] = np.reshape([0.25 + 0.75 * random_colour(rng) for _ in parts[1:]], (-1, 3))
     tint = np.repeat(tints, [len(part.faces) for part in parts], axis=0)[:, None]
-    mesh = painted(family.__name__.strip("_"), surface, random_texture(rng, plain_share), uv, tint)
-    symmetry_axis = 1 if family is _vessel else None
-    return replace(mesh, gloss=0.5 * rng.random() ** 2, symmetry_axis=symmetry_axis).with_diagonal(diagonal)
+    return replace(painted(name, surface, random_texture(rng, plain_share), uv, tint), gloss=0.5 * rng.random() ** 2)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,12 +13,13 @@ from geodtm.errors import InputError, unknown
 from geodtm.ops import get_ops
 from geodtm.stages import Cropper, Motion, Refinement
 from geodtm.stages.network import Network
-from geodtm.tracking.weights import SUFFIX, WEIGHTS_FILE, check_stages_known, load_fitting_weights, read_header
+from geodtm.tracking.weights import SUFFIX, WEIGHTS_FILE, check_stages_known, find_weights, load_weights, read_header
 
 _KEYS = (
     *("motion", "crop", "encoder", "temporal", "branches", "history", "head", "refinement"),
-    *("loop", "ops", "weights", "device", "seed", "training"),
+    *("size", "loop", "categories", "ops", "weights", "device", "seed", "training"),
 )
+_CATEGORY_USES = ("ignored", "shared", "separate")
 
 
 @dataclass(frozen=True)
@@ -38,14 +39,15 @@ class Loop:
 
 
 class Pipeline:
-    """Stages with untrained weights. They hold nothing about any one object."""
+    """Stages with untrained weights. They hold nothing about any one object.
 
-    def __init__(self, config: Config) -> None:
-        self.config, settings = config, resolve(config)
-        for key in set(settings) - set(_KEYS):
-            raise unknown("key", key, _KEYS)
-        if missing := [key for key in _KEYS if key not in settings]:
-            raise InputError(f"The pipeline lacks {', '.join(missing)}. Put a shipped pipeline in its defaults list.")
+    `categories` are those of the training data, each with its axis of symmetry.
+    """
+
+    def __init__(self, config: Config, categories: Mapping[str, int | None] | None = None) -> None:
+        self.config, settings = config, _checked(config)
+        self.category_use = settings["categories"]
+        self.categories = {} if self.category_use == "ignored" else dict(categories or {})
         get_ops(settings["ops"])
         if not isinstance(settings["seed"], int) or settings["seed"] < 0:
             raise InputError(f"The seed is {settings['seed']!r}, but must be an integer from 0 up.")
@@ -57,18 +59,46 @@ class Pipeline:
         self.network: Network | None = None
         if settings["head"] is not None:
             self.cropper = build("crop", settings["crop"], Cropper, ops=settings["ops"])
-            self.network = Network(settings).to(self.device)
+            self.network = Network(settings, self.categories).to(self.device)
             self.network.new_histories()  # so that bad settings fail now, and not at the first frame
 
     @classmethod
     def trained(cls, source: str | Path, overrides: Sequence[str] = ()) -> Pipeline:
         """From a shipped name, a YAML file, a training run's folder or a weights file."""
+        config = _config_of(source, overrides)
+        if _checked(config)["head"] is None:
+            return cls(config)
         # Building layers draws initial weights, which must not disturb the caller's random numbers.
         with torch.random.fork_rng(devices=[]):
-            pipeline = cls(_config_of(source, overrides))
-        if pipeline.network is not None:
-            load_fitting_weights(pipeline.network.eval(), pipeline.config, source, overrides)
+            try:
+                path = find_weights(config, source, overrides)
+            except InputError:
+                cls(config)  # a mistake in the config is the likelier cause, and has the better message
+                raise
+            pipeline = cls(config, read_header(path)["categories"])
+        assert pipeline.network is not None
+        load_weights(pipeline.network.eval(), path)
         return pipeline
+
+    def known_category(self, category: str | None) -> str | None:
+        """`category`, or the only one that there is; an error if the weights need one that they were trained on."""
+        if not self.categories or category in self.categories:
+            return category
+        if category is None and len(self.categories) == 1:
+            return next(iter(self.categories))
+        problem = "need the object's category" if category is None else f"never saw the category '{category}'"
+        raise InputError(f"These weights {problem}. They know {', '.join(self.categories)}; realtime tracks any object.")
+
+
+def _checked(config: Config) -> Config:
+    settings = resolve(config)
+    for key in set(settings) - set(_KEYS):
+        raise unknown("key", key, _KEYS)
+    if missing := [key for key in _KEYS if key not in settings]:
+        raise InputError(f"The pipeline lacks {', '.join(missing)}. Put a shipped pipeline in its defaults list.")
+    if settings["categories"] not in _CATEGORY_USES:
+        raise unknown("value of categories", settings["categories"], _CATEGORY_USES)
+    return settings
 
 
 def _config_of(source: str | Path, overrides: Sequence[str]) -> Config:
@@ -78,7 +108,7 @@ def _config_of(source: str | Path, overrides: Sequence[str]) -> Config:
         if not path.is_dir() or (str(source) == path.name and not (path / WEIGHTS_FILE).exists()):
             return compose("pipelines", source, overrides)
         path /= WEIGHTS_FILE
-    stored = recompose("pipelines", read_header(path)["config"])
+    stored = read_header(path)["config"]
     check_stages_known(path, resolve(stored))
     return recompose("pipelines", {**stored, "weights": str(path), "device": "cpu"}, overrides)
 

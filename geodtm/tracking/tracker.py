@@ -94,6 +94,8 @@ class Tracker:
             symmetry_axis: 0, 1 or 2 if the object is round about that axis of its box.
             object_from_box: (4, 4), if the box is not centred on the object's origin. Poses stay the object's.
         """
+        category = self.pipeline.known_category(category)
+        symmetry_axis = self.pipeline.categories.get(category or "") if symmetry_axis is None else symmetry_axis
         camera_from_box, box_from_target = as_rigid("pose", as_array(pose)), axis_from_y(symmetry_axis)
         if object_from_box is not None:
             object_from_box = as_rigid("object_from_box", as_array(object_from_box))

@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
-from geodtm.config import Config, differences, flatten, recompose, resolve, shipped_folder
+from geodtm.config import Config, check_plain, differences, flatten, resolve, shipped_folder
 from geodtm.dtm import History
 from geodtm.errors import InputError, unknown
 from geodtm.files import check_version, reading, replacing
@@ -34,40 +34,41 @@ def read_header(path: Path, kind: tuple[str, int] = WEIGHTS_FORMAT) -> dict[str,
     with reading(path, "a file that `geodtm train` wrote", SafetensorError), safe_open(str(path), "pt") as file:
         header = json.loads((file.metadata() or {})["geodtm"])
         check_version(path, header, *kind)
-        header["config"] = dict(header["config"])
+        header["config"], header["categories"] = dict(header["config"]), dict(header["categories"])
+    check_plain(header["config"], path)
     return header
 
 
-def load_fitting_weights(network: nn.Module, config: Config, source: str | Path, overrides: Sequence[str]) -> None:
-    """Load the weights that the config names, or else the shipped ones that were trained with its network."""
-    shipped = {path.stem: path for path in sorted(SHIPPED.glob(f"*{SUFFIX}"))}
-    name = config["weights"]
+def find_weights(config: Config, source: str | Path, overrides: Sequence[str]) -> Path:
+    """The weights that the config names, or else the shipped ones that were trained with its network."""
+    shipped, name = {path.stem: path for path in sorted(SHIPPED.glob(f"*{SUFFIX}"))}, config["weights"]
     if name is None:
-        path = next((path for path in shipped.values() if not _misfits(path, config)), None)
-        if path is None:
-            command = shlex.join(["geodtm", "train", "DATA", "--pipeline", str(source), "--out", "RUN", *overrides])
-            raise InputError(f"No shipped weights fit this network. Train it with `{command}`, then add weights=RUN.")
-    else:
-        path = shipped.get(name, Path(name))
-        if not path.exists():
-            raise unknown("weights", name, [*shipped, "a weights file", "a training run's folder"])
-        path = path / WEIGHTS_FILE if path.is_dir() else path
-        # Named weights may go into a class of the user's own, provided that its settings and tensors agree.
-        if misfits := {key: pair for key, pair in _misfits(path, config).items() if not key.endswith("_target_")}:
-            listed = "; ".join(f"{key} is {ours}, not {theirs}" for key, (ours, theirs) in misfits.items())
-            raise InputError(f"{path} was trained with another network: here {listed}.")
+        for path in shipped.values():
+            if not _misfits(path, config):
+                return path
+        command = shlex.join(["geodtm", "train", "DATA", "--pipeline", str(source), "--out", "RUN", *overrides])
+        raise InputError(f"No shipped weights fit this network. Train it with `{command}`, then add weights=RUN.")
+    path = shipped.get(name, Path(name))
+    if not path.exists():
+        raise unknown("weights", name, [*shipped, "a weights file", "a training run's folder"])
+    path = path / WEIGHTS_FILE if path.is_dir() else path
+    # Named weights may go into a class of the user's own, provided that its settings and tensors agree.
+    if misfits := {key: pair for key, pair in _misfits(path, config).items() if not key.endswith("_target_")}:
+        listed = "; ".join(f"{key} is {ours}, not {theirs}" for key, (ours, theirs) in list(misfits.items())[:5])
+        raise InputError(f"{path} was trained with another network: here {listed}.")
+    return path
+
+
+def load_weights(network: nn.Module, path: Path) -> None:
     with reading(path, "weights for this network", SafetensorError, RuntimeError):
         network.load_state_dict(load_file(str(path)))
 
 
 def _misfits(path: Path, config: Config) -> dict[str, tuple[Any, Any]]:
+    """Settings in a stage's `tracking` block are free to differ from training."""
     stored = read_header(path)["config"]
-    return differences(_network_settings(config), _network_settings(recompose("pipelines", stored)))
-
-
-def _network_settings(config: Config) -> Config:
-    settings = resolve({**config, "weights": None})
-    return {key: settings.get(key) for key in ("branches", "head")}
+    ours, theirs = ({key: side.get(key) for key in ("branches", "head")} for side in map(resolve, (config, stored)))
+    return {key: pair for key, pair in differences(ours, theirs).items() if ".tracking." not in key}
 
 
 def check_stages_known(path: Path, settings: Config) -> None:

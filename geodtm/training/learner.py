@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,35 +9,37 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
-from geodtm.stages import Proposal
+from geodtm.stages import Crop, Prior, Proposal
 from geodtm.stages.network import Network
 from geodtm.stages.records import Example
-from geodtm.training.settings import Settings
+from geodtm.training.settings import SCHEDULES, Settings
 
-_WARM_UP = 0.04
 _MAX_GRADIENT = 1.0
 
 
 def clip_losses(network: Network, clip: Sequence[Example]) -> dict[str, Tensor]:
-    """Each frame is encoded once, and serves first as the current frame and then as history."""
+    """All frames are encoded at once; each serves first as the current frame and then as history."""
     histories, state = network.new_histories(), None
     proposals: list[Proposal] = []
-    for example in clip:
-        features = network.encode(example.crop, example.prior)
+    encoded = network.encode(Crop.join([one.crop for one in clip]), Prior.join([one.prior for one in clip]))
+    by_frame = zip(*(features.chunks(len(clip)) for features in encoded.values()))
+    for example, branches in zip(clip, by_frame):
+        features = dict(zip(encoded, branches))
         proposal = network.propose(features, example.prior, histories, state)
         state = network.head.update(proposal, state) if proposals else network.head.start(proposal, example.prior)
         proposals.append(proposal)
         if len(proposals) < len(clip):
             network.remember(features, proposal, example.settled, histories)
-    return network.head.losses(proposals, clip)
+    with torch.autocast(clip[0].crop.points.device.type, enabled=False):
+        return network.head.losses(proposals, clip)
 
 
 class Learner(LightningModule):
     """`done` counts steps from the start of the run, across restarts; the learning rate depends on nothing else."""
 
-    def __init__(self, network: Network, settings: Settings) -> None:
+    def __init__(self, network: Network, settings: Settings, seed: int) -> None:
         super().__init__()
-        self.network, self.settings, self.done = network, settings, 0
+        self.network, self.settings, self.seed, self.done = network, settings, seed, 0
         matrices = [weight for name, weight in network.named_parameters() if weight.ndim > 1 and name.endswith("weight")]
         others = [weight for weight in network.parameters() if not any(weight is matrix for matrix in matrices)]
         groups = [{"params": matrices, "weight_decay": settings.weight_decay}, {"params": others, "weight_decay": 0}]
@@ -52,10 +53,11 @@ class Learner(LightningModule):
         return [example.to(device) for example in batch]
 
     def training_step(self, clip: list[Example], _: int) -> Tensor:
-        progress = (self.done + 0.5) / self.settings.steps
+        share = SCHEDULES[self.settings.schedule]((self.done + 0.5) / self.settings.steps)
         for group in self.optimiser.param_groups:
-            rise, fall = progress / _WARM_UP, math.cos(math.pi / 2 * progress**1.5) ** 2
-            group["lr"] = self.settings.learning_rate * min(rise, fall)
+            group["lr"] = self.settings.learning_rate * share
+        # Dropout then draws the same numbers whether or not the run was interrupted.
+        torch.manual_seed(hash((self.seed, self.done, self.global_rank)))
         losses = clip_losses(self.network, clip)
         losses["loss"] = torch.stack(list(losses.values())).sum()
         self.latest_losses = dict(zip(losses, torch.stack(list(losses.values())).tolist()))

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
-from geodtm.config import Config, differences, to_yaml
+from geodtm.config import Config, as_plain, differences, to_yaml
 from geodtm.errors import InputError
 from geodtm.files import reading, replacing
 from geodtm.tracking.weights import WEIGHTS_FILE, WEIGHTS_FORMAT, read_header, save_tensors
@@ -26,7 +26,7 @@ class RunFolder:
     """`about` is stored with the weights: the command, the categories and a description of the data."""
 
     def __init__(self, path: Path, config: Config, about: dict[str, Any]) -> None:
-        self.path, self.config, self.about = path, {**config, "weights": None}, about
+        self.path, self.config, self.about = path, as_plain({**config, "weights": None}), about
         self.log: list[dict[str, float]] = []
 
     def resume(self, learner: Learner) -> None:

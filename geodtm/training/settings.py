@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from geodtm.config import Config, construct
-from geodtm.errors import InputError
+from geodtm.errors import InputError, unknown
 from geodtm.evaluation.noise import PoseNoise
+
+# The share of the learning rate, given the share of the run that is done.
+SCHEDULES: dict[str, Callable[[float], float]] = {
+    "cosine": lambda done: min(done / 0.04, math.cos(math.pi / 2 * done**1.5) ** 2),
+    "constant": lambda done: 1.0,
+    "halving": lambda done: max(0.01, 0.5 ** int(12.5 * done)),
+}
 
 
 @dataclass(frozen=True)
@@ -22,6 +31,7 @@ class Settings:
     frames: int
     max_gap: int
     learning_rate: float
+    schedule: str
     weight_decay: float
     colour_jitter: float
     window: WindowSettings
@@ -39,6 +49,8 @@ class Settings:
         for name, value in vars(self).items():
             if self.__annotations__[name] == "int" and value < (least := 2 if name == "frames" else 1):
                 raise InputError(f"'training.{name}' is {value}, but must be at least {least}.")
+        if self.schedule not in SCHEDULES:
+            raise unknown("training.schedule", self.schedule, SCHEDULES)
 
     @classmethod
     def from_config(cls, block: Config) -> Settings:

@@ -6,7 +6,7 @@ import logging
 import os
 import shlex
 import warnings
-from collections.abc import Sequence
+from collections import abc
 from pathlib import Path
 
 import torch
@@ -14,13 +14,14 @@ from lightning.pytorch import Trainer
 from torch.utils.data import DataLoader
 
 from geodtm.config import compose, recompose, resolve
-from geodtm.data import open_dataset
+from geodtm.data.discovery import split_overrides, training_splits
 from geodtm.errors import InputError
 from geodtm.evaluation import evaluate
 from geodtm.parallel import usable_cores
+from geodtm.records import Sequence
 from geodtm.tracking import Tracker
 from geodtm.tracking.pipeline import Pipeline
-from geodtm.tracking.weights import load_fitting_weights
+from geodtm.tracking.weights import find_weights, load_weights, read_header
 from geodtm.training.clips import ClipBatches
 from geodtm.training.learner import Learner
 from geodtm.training.monitor import Monitor
@@ -36,50 +37,66 @@ def train(
     category: str | None = None,
     seed: int = 0,
     cache: Path | None = None,
-    overrides: Sequence[str] = (),
+    overrides: abc.Sequence[str] = (),
 ) -> dict[str, float]:
     """Train on the `train` split of `data`, or carry on from the checkpoint in `out`; return the last row of the log.
 
     With `weights=...` among the overrides, a new run starts from those weights.
     """
+    overrides, data_overrides = split_overrides(overrides)
     config = compose("pipelines", pipeline, [f"seed={seed}", *overrides])
-    torch.manual_seed(seed)
-    stages = Pipeline(config)
-    if stages.network is None or stages.cropper is None or config["training"] is None:
+    if config.get("head") is None or config.get("training") is None:
         raise InputError(f"The pipeline '{pipeline}' has nothing to train: it lacks a head or a `training` block.")
-    if config["weights"] is not None:
-        load_fitting_weights(stages.network, config, pipeline, overrides)
     settings, cache = Settings.from_config(resolve(config)["training"]), cache or out / "cache"
-    training_set, validation_set = open_dataset(data, "train"), open_dataset(data, "val")
+    training_set, validation_set = (_having(category, part, data) for part in training_splits(data, cache, data_overrides))
     objects = [track for sequence in training_set for track in sequence.objects if category in (None, track.category)]
-    options = ["--seed", str(seed), *(["--category", category] if category else [])]
+    categories = dict(sorted({track.category: track.symmetry_axis for track in objects if track.category}.items()))
+    start = None if config["weights"] is None else find_weights(config, pipeline, overrides)
+
+    torch.manual_seed(seed)
+    on_cpu = {"ops": "fused"} if config["ops"] is None and config["device"] == "cpu" else {}
+    stages = Pipeline({**config, **on_cpu}, read_header(start)["categories"] if start else categories)
+    assert stages.network is not None and stages.cropper is not None
+    if stages.category_use == "separate" and len(categories) > 1:
+        raise InputError(f"This size has one network for each category. Add --category with one of: {', '.join(categories)}.")
+    for name in {track.category for track in objects}:
+        stages.known_category(name)
+    if start:
+        load_weights(stages.network, start)
+    options = ["--seed", str(seed), *(["--category", category] if category else []), *overrides, *data_overrides]
     about = {
-        "command": shlex.join(["geodtm", "train", data.name, "--pipeline", Path(pipeline).name, "--out", out.name, *options, *overrides]),
-        "categories": sorted({track.category for track in objects if track.category}),
+        "command": shlex.join(["geodtm", "train", data.name, "--pipeline", Path(pipeline).name, "--out", out.name, *options]),
+        "categories": stages.categories,
         "data": {"sequences": len(training_set), "objects": len(objects), "category": category},
     }
-    learner, folder = Learner(stages.network, settings), RunFolder(out, config, about)
+    learner, folder = Learner(stages.network, settings, stages.seed), RunFolder(out, config, about)
     folder.resume(learner)
     if learner.done >= settings.steps:
         folder.save(learner)
         return folder.log[-1]
 
-    judged = Pipeline(recompose("pipelines", config, settings.validation_overrides))
+    judged = Pipeline(recompose("pipelines", stages.config, settings.validation_overrides), stages.categories)
     judged.network = stages.network
-    wanted = [one for one in validation_set if any(category in (None, track.category) for track in one.objects)]
-    if not wanted:
-        raise InputError(f"The val split of {data} has no annotated objects{f' of {category}' if category else ''}.")
 
     def validate() -> dict[str, float]:
         learner.eval()
         judged.device = learner.device
-        report = evaluate(lambda: Tracker(judged), wanted[: settings.validation_clips], settings.validation_protocol, 0, category)
+        report = evaluate(lambda: Tracker(judged), validation_set[: settings.validation_clips], settings.validation_protocol, 0, category)
         learner.train()
         return report.overall
 
     tracks = store_windows(training_set, settings.window, cache, category)
     _fit(learner, ClipBatches(tracks, stages.cropper, settings, stages.seed), Monitor(learner, folder, validate), stages.device)
     return folder.log[-1]
+
+
+def _having(category: str | None, sequences: list[Sequence], data: Path) -> list[Sequence]:
+    wanted = [one for one in sequences if any(category in (None, track.category) for track in one.objects)]
+    if not wanted:
+        found = sorted({track.category for one in sequences for track in one.objects if track.category})
+        kind = f"of the category '{category}', only {found}" if category else "with true poses"
+        raise InputError(f"The train or val split of {data} has no objects {kind}.")
+    return wanted
 
 
 def _fit(learner: Learner, batches: ClipBatches, monitor: Monitor, device: torch.device) -> None:

@@ -9,6 +9,7 @@ history: null # the class and settings of each branch's history
 head: null # without one, nothing learnt runs
 refinement: null
 training: null
+size: null # widths and point counts that the slots refer to
 
 branches: null # name: {encoder, temporal}; the head gets each one's refined features
 
@@ -18,7 +19,8 @@ loop:
   lost_below: 0.3 # the confidence below which the object is lost
   admit: tracked # which frames enter the history: tracked or always
 
-ops: fused # or pytorch3d
+categories: ignored # by the network; or shared: one network is told the category; or separate: one for each
+ops: fused # or pytorch3d; null is pytorch3d if installed, except in training on a CPU
 weights: null # a shipped name, a file or a run's folder; null finds the shipped weights that fit
 device: cpu
 seed: 0

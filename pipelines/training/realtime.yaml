@@ -2,7 +2,8 @@ steps: 7000
 batch: 8 # clips a step, in each process
 frames: 4 # of a clip, each with a loss
 max_gap: 3 # a clip takes every frame or skips some, up to this stride
-learning_rate: 0.004 # the peak; it warms up, then falls to zero
+learning_rate: 0.004
+schedule: cosine # warm up, then fall to zero; or constant; or halving, twelve times
 weight_decay: 0.02
 colour_jitter: 0.12
 window: {pixels: 160, radius: 0.95} # of the stored crops; the radius is in box diagonals

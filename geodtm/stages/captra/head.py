@@ -1,0 +1,76 @@
+"""CAPTRA's segmentation, coordinate and rotation heads."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from geodtm.errors import InputError
+from geodtm.geometry.se3 import pose_from
+from geodtm.stages.base import Head
+from geodtm.stages.captra.losses import PointOutputs, captra_losses
+from geodtm.stages.captra.pointnet import SharedMlp
+from geodtm.stages.captra.solve import mean_rotation, rotation_from, scale_and_translation, shares
+from geodtm.stages.records import BranchOutput, Example, Prior, Proposal
+
+_FEWEST_POINTS = 4
+_USUAL_SHARE = 0.1  # of the crop's points on the object, from which the score is 1
+
+
+class CaptraHead(Head):
+    """It takes the branches `coordinates` and `rotation`. Its state is the first frame's diagonal.
+
+    Args:
+        rotation: the hidden widths of the rotation head.
+        tracking: `scale_limit`, the factor by which the diagonal may differ from the first frame's.
+    """
+
+    def __init__(self, channels: Mapping[str, int], rotation: Sequence[int], tracking: Mapping[str, float]) -> None:
+        super().__init__()
+        if set(channels) != {"coordinates", "rotation"} or not tracking.get("scale_limit", 0) >= 1:
+            raise InputError("CAPTRA's head takes the branches coordinates and rotation, and a scale_limit from 1 up.")
+        self.scale_limit, width = tracking["scale_limit"], channels["coordinates"]
+        self.segment, self.coordinates = nn.Linear(width, 2), nn.Sequential(SharedMlp(width, width), nn.Linear(width, 3))
+        self.rotation = nn.Sequential()
+        for before, after in zip([channels["rotation"], *rotation], rotation):
+            self.rotation.extend(nn.Sequential(nn.Conv1d(before, after, 1), nn.GroupNorm(after // 2, after), nn.ReLU()))
+        self.axes = nn.Linear(rotation[-1], 6)
+        with torch.no_grad():  # start at the identity
+            self.axes.weight.mul_(0.1)
+            self.axes.bias.copy_(torch.eye(3)[:2].flatten())
+
+    def forward(self, branches: Mapping[str, BranchOutput], prior: Prior, state: Tensor | None) -> Proposal:
+        points, features = branches["coordinates"].current.points.float(), branches["coordinates"].refined
+        probability = self.segment(features).float().softmax(2)[..., 0]
+        coordinates = self.coordinates(features).float().sigmoid() - 0.5
+        axes = self.axes(self.rotation(branches["rotation"].refined.mT).mT).float()
+        rotations = rotation_from(axes[..., :3], axes[..., 3:], prior.symmetric[:, None])
+        with torch.no_grad(), torch.autocast(points.device.type, enabled=False):
+            mask = probability > 0.5
+            share, diagonal = shares(mask), prior.diagonal
+            turned = mean_rotation(rotations, share, prior.symmetric)
+            scale, middle, offset = scale_and_translation(coordinates, points, share, turned, prior.symmetric)
+            first = torch.ones_like(diagonal) if state is None else state / diagonal
+            scale = scale.clamp(first / self.scale_limit, first * self.scale_limit)
+            enough = (mask.sum(1, keepdim=True) >= _FEWEST_POINTS) & scale[:, None].isfinite()
+            translation = torch.where(enough, (middle - scale[:, None] * offset) * diagonal[:, None], 0)
+            size = torch.where(enough, _proportions(coordinates, mask, prior.symmetric) * (scale * diagonal)[:, None], prior.size)
+            score = enough[:, 0] * (mask.float().mean(1) / _USUAL_SHARE).clamp(max=1)
+        details = PointOutputs(points, probability, coordinates, rotations)
+        return Proposal(pose_from(turned, translation), score, size, probability, details)
+
+    def start(self, proposal: Proposal, prior: Prior) -> Tensor:
+        return prior.diagonal
+
+    def losses(self, proposals: Sequence[Proposal], clip: Sequence[Example]) -> dict[str, Tensor]:
+        return captra_losses([proposal.details for proposal in proposals], clip)
+
+
+def _proportions(coordinates: Tensor, mask: Tensor, symmetric: Tensor) -> Tensor:
+    """The box's edges (B, 3) for a diagonal of 1, from the furthest coordinates on the object."""
+    on_object = coordinates * mask[..., None]
+    extents, radius = on_object.abs().amax(1), on_object[..., ::2].norm(dim=2).amax(1)
+    extents = torch.where(symmetric[:, None], torch.stack([radius, extents[:, 1], radius], 1), extents)
+    return nn.functional.normalize(extents.clamp(min=0.01), dim=1)

@@ -1,0 +1,102 @@
+"""6-PACK's colour network, and the point MLP that gives DTM its second stream."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from geodtm.dtm import FrameFeatures
+from geodtm.geometry.se3 import to_object
+from geodtm.ops.base import gather
+from geodtm.stages.base import Encoder
+from geodtm.stages.crop import CubeCrop
+from geodtm.stages.layers import CategoryEmbedding, mlp
+from geodtm.stages.records import Crop, Prior
+
+_IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_PYRAMID = (1, 2, 3, 6)
+
+
+def half_side(size: Tensor) -> Tensor:
+    """h (B,): 6-PACK's unit of length, in which its cube runs from −1 to 1."""
+    return CubeCrop.HALF_SIDE * size.amax(1)
+
+
+class _Residual(nn.Module):
+    """ResNet's basic block, without batch norm."""
+
+    def __init__(self, before: int, after: int, stride: int = 1, dilation: int = 1) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(
+            nn.Conv2d(before, after, 3, stride, dilation, dilation, bias=False),
+            nn.ReLU(),
+            nn.Conv2d(after, after, 3, 1, dilation, dilation, bias=False),
+        )
+        self.skip = nn.Identity() if (before, stride) == (after, 1) else nn.Conv2d(before, after, 1, stride, bias=False)
+
+    def forward(self, image: Tensor) -> Tensor:
+        return (self.layers(image) + self.skip(image)).relu()
+
+
+class PspNet(nn.Module):
+    """PSPNet on ResNet-18: images (B, 3, S, S) to features (B, S·S, decoder[-1])."""
+
+    def __init__(self, stages: Sequence[int], pyramid: int, decoder: Sequence[int], dropout: float) -> None:
+        super().__init__()
+        blocks: list[nn.Module] = [nn.Conv2d(3, stages[0], 7, 2, 3, bias=False), nn.ReLU(), nn.MaxPool2d(3, 2, 1)]
+        for before, after, stride, dilation in zip([stages[0], *stages], stages, (1, 2, 1, 1), (1, 1, 2, 4)):
+            blocks += [_Residual(before, after, stride), _Residual(after, after, dilation=dilation)]
+        self.backbone, width = nn.Sequential(*blocks), stages[-1]
+        self.pools = nn.ModuleList(
+            nn.Sequential(nn.AdaptiveAvgPool2d(cells), nn.Conv2d(width, width, 1, bias=False)) for cells in _PYRAMID
+        )
+        self.merge = nn.Sequential(nn.Conv2d(5 * width, pyramid, 1), nn.ReLU(), nn.Dropout2d(dropout))
+        self.decoder = nn.ModuleList(
+            nn.Sequential(nn.Conv2d(before, after, 3, padding=1), nn.PReLU(), nn.Dropout2d(dropout * share))
+            for before, after, share in zip([pyramid, *decoder], decoder, (0.5, 0.5, 0))
+        )
+
+    def forward(self, image: Tensor) -> Tensor:
+        coarse = self.backbone(image)
+        pooled = [functional.interpolate(pool(coarse), coarse.shape[2:], mode="bilinear") for pool in self.pools]
+        features = self.merge(torch.cat([*pooled, coarse], 1))
+        for step, shrink in zip(self.decoder, (4, 2, 1)):
+            features = step(functional.interpolate(features, math.ceil(image.shape[2] / shrink), mode="bilinear"))
+        return features.flatten(2).mT
+
+
+class SixPackEncoder(Encoder):
+    """Both streams are non-negative, as DTM's weighted maximum needs, and `embedding` wide.
+
+    Args:
+        stages, pyramid, decoder: the widths of PSPNet's parts.
+        dropout: after the pyramid; the decoder has half of it.
+    """
+
+    def __init__(
+        self,
+        stages: Sequence[int],
+        pyramid: int,
+        decoder: Sequence[int],
+        embedding: int,
+        dropout: float,
+        categories: Sequence[str] = (),
+    ) -> None:
+        super().__init__()
+        self.point_channels = self.rgb_channels = self.refined_channels = embedding
+        self.colour, self.embed = PspNet(stages, pyramid, decoder, dropout), nn.Linear(decoder[-1], embedding)
+        self.rectify = mlp(embedding, embedding, activate_last=True)
+        self.place, self.category = nn.Linear(3, 2 * embedding), CategoryEmbedding(categories, 2 * embedding)
+        self.shape = mlp(2 * embedding, embedding, activate_last=True)
+
+    def forward(self, crop: Crop, prior: Prior) -> FrameFeatures:
+        image = (crop.image - crop.image.new_tensor(_IMAGENET_MEAN)) / crop.image.new_tensor(_IMAGENET_STD)
+        pixels = crop.cells[..., 0] * image.shape[2] + crop.cells[..., 1]
+        embedded = self.embed(gather(self.colour(image.permute(0, 3, 1, 2)), pixels)).log_softmax(2)
+        place = self.place(to_object(crop.points, prior.pose, half_side(prior.size))) + self.category(prior.category)
+        # Adding log C centres the log-softmax on zero, where the next layer's ReLU starts out alive.
+        return FrameFeatures(crop.points, self.shape(place.relu()), self.rectify(embedded + math.log(self.rgb_channels)))

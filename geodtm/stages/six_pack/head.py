@@ -1,0 +1,162 @@
+"""6-PACK's dense fusion, anchors, keypoints and pose fit."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from geodtm.errors import InputError, unknown
+from geodtm.geometry.fits import fit_rigid
+from geodtm.geometry.se3 import pose_from
+from geodtm.stages.base import Head
+from geodtm.stages.layers import mlp
+from geodtm.stages.records import BranchOutput, Example, Prior, Proposal
+from geodtm.stages.six_pack.encoder import half_side
+from geodtm.stages.six_pack.losses import SPHERE_RADIUS, AnchorOutputs, six_pack_losses
+
+# No shift first; then along one axis, two and three.
+_SHIFTS = sorted(product((0, -1, 1), repeat=3), key=lambda shift: sum(map(abs, shift)))
+_SHIFT_GAIN, _FIRST_RESIDUAL = 10, 0.0005
+_PAIRS_AT_ONCE = 2**16
+
+
+class DenseFusion(nn.Module):
+    """ψ(a): a descriptor for each anchor, from every point's colour and its offset from that anchor.
+
+    The joined inputs of each layer are multiplied apart, so colour terms are computed once and not for every anchor,
+    and the last, linear layer runs after the pooling. The function is the same.
+    """
+
+    def __init__(self, colour: int, widths: Sequence[int]) -> None:
+        super().__init__()
+        first, second, mixed, hidden, self.width = widths
+        self.g1, self.g2 = nn.Linear(3, first), nn.Linear(first, second)
+        self.c1, self.c2 = nn.Linear(colour, first), nn.Linear(first, second)
+        self.mix_geometry, self.mix_colour = nn.Linear(second, mixed, bias=False), nn.Linear(second, mixed)
+        self.join_geometry = nn.Linear(first + second + mixed, hidden, bias=False)
+        self.join_colour, self.out = nn.Linear(first + second, hidden), nn.Linear(hidden, self.width)
+        for layer in self.children():
+            assert isinstance(layer, nn.Linear)
+            nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
+
+    def forward(self, points: Tensor, colours: Tensor, anchors: Tensor) -> Tensor:
+        """Points (B, N, 3), colours (B, N, C) and anchors (B, A, 3) give (B, A, width)."""
+        c1 = self.c1(colours).relu()
+        c2 = self.c2(c1).relu()
+        mixed_colour, joined_colour = self.mix_colour(c2)[:, None], self.join_colour(torch.cat([c1, c2], 2))[:, None]
+        projected, pooled = self.g1(points)[:, None], []
+        for part in anchors.split(max(1, _PAIRS_AT_ONCE // points[..., 0].numel()), dim=1):
+            g1 = (projected - functional.linear(part, self.g1.weight)[:, :, None]).relu_()
+            g2 = self.g2(g1).relu_()
+            mixed = (self.mix_geometry(g2) + mixed_colour).relu_()
+            hidden = functional.leaky_relu_(self.join_geometry(torch.cat([g1, g2, mixed], 3)) + joined_colour)
+            nearness = torch.cdist(part, points).neg().softmax(2)
+            pooled.append((nearness[:, :, None] @ hidden)[:, :, 0])
+        return self.out(torch.cat(pooled, 1))
+
+
+@dataclass(frozen=True)
+class Reference:
+    keypoints: Tensor  # (B, K, 3) in metres, from the first frame; they serve the whole video
+    residual: Tensor  # (B,), of the last fit
+
+
+@dataclass(frozen=True)
+class _Details:
+    outputs: AnchorOutputs
+    found: Reference
+
+
+class SixPackHead(Head):
+    """Keypoints from the likeliest anchor, fitted to the first frame's.
+
+    Args:
+        grid: anchors along each axis, half a unit apart.
+        fusion: the widths of the fusion's first, second, mixed, hidden and output layers.
+        hidden: the width of the attention and keypoint MLPs.
+        tracking: `shifts`, how many shifted copies of the cloud are tried in each frame: 1, 7, 19 or 27.
+    """
+
+    anchors: Tensor
+    shifts: Tensor
+
+    def __init__(
+        self, channels: Mapping[str, int], grid: int, keypoints: int, fusion: Sequence[int], hidden: int, tracking: Mapping[str, int]
+    ) -> None:
+        super().__init__()
+        if len(channels) != 1 or grid % 2 == 0 or keypoints < 3:
+            raise InputError("6-PACK's head takes exactly one branch, an odd grid, and at least three keypoints.")
+        if tracking.get("shifts") not in (1, 7, 19, 27):
+            raise unknown("head.tracking.shifts", tracking.get("shifts"), [1, 7, 19, 27])
+        ticks = (torch.arange(grid) - grid // 2) / 2
+        self.register_buffer("anchors", torch.cartesian_prod(ticks, ticks, ticks), persistent=False)
+        self.register_buffer("shifts", torch.tensor(_SHIFTS[: tracking["shifts"]]).float(), persistent=False)
+        self.fusion = DenseFusion(next(iter(channels.values())), fusion)
+        self.attention = mlp(self.fusion.width, hidden, 1, activation=nn.LeakyReLU)
+        self.offsets = mlp(self.fusion.width, hidden, 3 * keypoints, activation=nn.LeakyReLU)
+        # Start with the keypoints spread over the sphere that the losses want them on.
+        last = self.offsets[-1]
+        assert isinstance(last, nn.Linear)
+        with torch.no_grad():
+            last.weight.mul_(0.1)
+            last.bias.copy_(SPHERE_RADIUS * _spiral(keypoints).flatten())
+
+    def forward(self, branches: Mapping[str, BranchOutput], prior: Prior, state: Reference | None) -> Proposal:
+        (branch,) = branches.values()
+        unit = half_side(prior.size)[:, None, None]
+        points = branch.current.points * (prior.diagonal[:, None, None] / unit)
+        # Moving the cloud one way is moving the anchors the other, so the shifts are just more anchors.
+        anchors = self.anchors.expand(len(points), 1, -1, 3)
+        if state is not None and not self.training:
+            reach = (_SHIFT_GAIN * state.residual[:, None, None] / unit).clamp(max=1)
+            anchors = anchors + (reach * self.shifts)[:, :, None]
+        descriptors = self.fusion(points, branch.refined, anchors.flatten(1, 2)).unflatten(1, anchors.shape[1:3])
+        logits = self.attention(descriptors)[..., 0].float()
+        offsets = self.offsets(descriptors).float().unflatten(3, (-1, 3))
+        every = (anchors[:, :, :, None] + offsets) * unit[..., None, None]  # (B, shifts, anchors, K, 3)
+        outputs = AnchorOutputs(self.anchors * unit, logits[:, 0], every[:, 0])
+        with torch.no_grad(), torch.autocast(points.device.type, enabled=False):
+            correction, miss, found = _recentre(every) if state is None else _fit(every, logits, state)
+        return Proposal(correction, 1 / (1 + (5 * miss / unit[:, 0, 0]) ** 2), details=_Details(outputs, found))
+
+    def start(self, proposal: Proposal, prior: Prior) -> Reference:
+        return proposal.details.found
+
+    def update(self, proposal: Proposal, state: Any) -> Reference:
+        return Reference(state.keypoints, proposal.details.found.residual)
+
+    def losses(self, proposals: Sequence[Proposal], clip: Sequence[Example]) -> dict[str, Tensor]:
+        return six_pack_losses([proposal.details.outputs for proposal in proposals], clip)
+
+
+def _recentre(every: Tensor) -> tuple[Tensor, Tensor, Reference]:
+    """On the first frame: move to the centroid of the middle anchor's keypoints."""
+    keypoints = every[:, 0, every.shape[2] // 2].detach()
+    centroid = keypoints.mean(1)
+    correction = pose_from(torch.eye(3).to(centroid).expand(len(centroid), 3, 3), centroid)
+    return correction, centroid.norm(dim=1), Reference(keypoints, torch.full_like(centroid[:, 0], _FIRST_RESIDUAL))
+
+
+def _fit(every: Tensor, logits: Tensor, reference: Reference) -> tuple[Tensor, Tensor, Reference]:
+    """Fit the reference to each shift's keypoints, and take the shift that leaves the least residual."""
+    keypoints = every.take_along_dim(logits.argmax(2)[:, :, None, None, None], 2)[:, :, 0]
+    source = reference.keypoints[:, None].expand_as(keypoints)
+    poses = fit_rigid(source, keypoints)
+    residuals = (source @ poses[..., :3, :3].mT + poses[..., None, :3, 3] - keypoints).norm(dim=3).mean(2)
+    residual, best = residuals.min(1)
+    batch = torch.arange(len(best))
+    return poses[batch, best], residual, Reference(keypoints[batch, best], residual)
+
+
+def _spiral(count: int) -> Tensor:
+    """Unit vectors (count, 3) about a centroid of zero, spread by the golden angle."""
+    height, angle = (2 * torch.arange(count) + 1) / count - 1, torch.arange(count) * 2.39996323
+    ring = (1 - height**2).sqrt()
+    directions = torch.stack([ring * angle.cos(), height, ring * angle.sin()], 1)
+    return directions - directions.mean(0)

@@ -1,0 +1,136 @@
+"""`realtime`'s geometric refinement."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from geodtm.geometry.poses import pose_from, rotation_error, turn
+from geodtm.ops import get_ops
+from geodtm.records import EmptyStartError, Frame
+from geodtm.stages.alignment import Fit, Level, align, measure_fit
+from geodtm.stages.base import Refinement
+from geodtm.stages.records import Observation, Prediction
+from geodtm.stages.resting import RestingTest
+from geodtm.stages.surface import Surface
+from geodtm.stages.view import View, view_of_ball
+
+# Lengths are in box diagonals.
+_CELLS, _VIEW_RADIUS, _VIEW_SLACK = 64, 0.7, 0.15
+_BOX_MARGIN, _TOLERANCE = 0.03, 0.02
+_FINE = (Level(3, 300, 0.06, 1, 0.03), Level(4, 800, 0.02, 0, 0.03))
+_WIDE = (Level(5, 120, 0.2, 5), Level(3, 160, 0.08, 2), *_FINE)
+_FREE, _RESTING = (1e-3, 5e-4), (0.02, 0.1)  # stiffness of translation and rotation
+_GOOD_MERIT, _CLEARLY_BETTER = 0.55, 0.08
+_JUMP_OFFSET, _JUMP_ANGLE = 0.25, math.radians(25)
+_FEWEST_SURFELS = 30
+_SURE = 0.6  # the confidence from which a frame may change the surface
+
+
+class _Attempt(NamedTuple):
+    pose: np.ndarray
+    fit: Fit
+    view: View
+
+
+@dataclass
+class _State:
+    surface: Surface
+    resting: RestingTest
+    rng: np.random.Generator
+    view: View  # of the latest frame
+    frames_lost: int = 0
+
+
+class SurfaceRefinement(Refinement):
+    """Aligns the remembered surface with the frame, in shape and colour, and judges the pose by how well it fits.
+
+    The head's object probability decides what joins the surface. If its pose fits badly, the motion model's poses
+    are tried as well, and while the object is lost, `restarts` random ones a frame.
+    """
+
+    def __init__(self, restarts: int, ops: str | None = None) -> None:
+        self.restarts, self.ops = restarts, get_ops(ops)
+
+    def start(self, frame: Frame, observation: Observation, rng: np.random.Generator) -> _State:
+        pose, size, diagonal = observation.target.pose, observation.target.size, observation.target.diagonal
+        state = _State(Surface(size, _BOX_MARGIN), RestingTest(pose, diagonal), rng, _view(frame, pose, diagonal))
+        self._grow(observation, state)
+        if len(state.surface.surfels) < _FEWEST_SURFELS:
+            # The user's box outranks a network that sees no object in it.
+            self._grow(Observation(observation.target, 1.0), state)
+        if len(state.surface.surfels) == 0:
+            raise EmptyStartError.of(frame.depth, pose[:3, 3], diagonal)
+        return state
+
+    def refine(self, frame: Frame, observation: Observation, prediction: Prediction, state: _State) -> tuple[np.ndarray, float]:
+        surfels, proposed, diagonal = state.surface.surfels, observation.target.pose, state.surface.diagonal
+        usual_view = _view(frame, proposed, diagonal)
+
+        def attempt(start: np.ndarray, levels: tuple[Level, ...], stiffness: tuple[float, float] = _FREE) -> _Attempt:
+            view = usual_view if _offset(start, proposed) < _VIEW_SLACK * diagonal else _view(frame, start, diagonal)
+            pose = align(surfels, view, start, diagonal, levels, stiffness)
+            return _Attempt(pose, measure_fit(surfels, view, pose, _TOLERANCE * diagonal), view)
+
+        best = attempt(proposed, _FINE)
+        for start in self._other_starts(prediction, state):
+            if best.fit.merit >= _GOOD_MERIT:
+                break
+            other = attempt(start, _WIDE)
+            jumped = _offset(other.pose, start) > _JUMP_OFFSET * diagonal or rotation_error(other.pose, best.pose) > _JUMP_ANGLE
+            # Part of an object fits in many places, so a pose far from the expected ones has to fit well.
+            if other.fit.merit > max(best.fit.merit + _CLEARLY_BETTER, _GOOD_MERIT * jumped):
+                best = other
+        if (camera := prediction.camera_from_world) is not None:
+            rest = attempt(camera @ state.resting.world_from_object, _FINE, _RESTING)
+            seen = max(_confidence(best.fit), _confidence(rest.fit)) > 0.5
+            if seen and state.resting.judge(camera, rest.pose, best.pose, best.fit.merit - rest.fit.merit):
+                best = rest
+        state.view, state.fit = best.view, best.fit
+        confidence = _confidence(best.fit, was_lost=state.frames_lost > 0)
+        state.frames_lost += 1  # until `update` says otherwise
+        return best.pose, confidence
+
+    def update(self, frame: Frame, observation: Observation, state: _State) -> None:
+        state.frames_lost = 0
+        if observation.confidence >= _SURE:
+            self._grow(observation, state)
+
+    def _other_starts(self, prediction: Prediction, state: _State) -> Iterator[np.ndarray]:
+        tried: list[np.ndarray] = []
+        for pose in (prediction.pose, *prediction.alternatives):
+            if all(_offset(pose, other) > 0.05 * state.surface.diagonal for other in tried):
+                tried.append(pose)
+                yield pose
+        spread = min(1, 0.4 + state.frames_lost / 15)
+        for _ in range(self.restarts if state.frames_lost else 0):
+            pose, (twist, shift) = tried[state.rng.integers(len(tried))], state.rng.normal(0, 0.3 * spread, (2, 3))
+            yield pose_from(turn(twist) @ pose[:3, :3], pose[:3, 3] + shift * state.surface.diagonal)
+
+    def _grow(self, observation: Observation, state: _State) -> None:
+        points, surfels = state.surface.candidates(state.view, observation.target.pose)
+        probability = np.ones(len(points), np.float32)
+        if observation.points is not None and observation.object_probability is not None and len(points):
+            near = self.ops.nearest(torch.from_numpy(points[None]), torch.from_numpy(observation.points[None]), 2)
+            probability = observation.object_probability[near.index[0].numpy().T].mean(axis=0)
+        state.surface.absorb(surfels, probability, state.view, observation.target.pose)
+
+
+def _view(frame: Frame, pose: np.ndarray, diagonal: float) -> View:
+    return view_of_ball(frame, pose[:3, 3], _VIEW_RADIUS * diagonal, _CELLS)
+
+
+def _offset(first: np.ndarray, second: np.ndarray) -> float:
+    return math.dist(first[:3, 3], second[:3, 3])
+
+
+def _confidence(fit: Fit, was_lost: bool = False) -> float:
+    """High when much of the surface is seen where expected, little is seen through, and the colours agree."""
+    discoloured = fit.discoloured / (fit.matched + 0.05)
+    logit = 12 * min(fit.matched, 0.5) - 12 * fit.contradicted - 8 * max(0, discoloured - 0.3) - 2.5 - 2.5 * was_lost
+    return 1 / (1 + math.exp(-logit))

@@ -1,0 +1,29 @@
+# CAPTRA, for rigid objects. captra_dtm differs in the temporal slot alone.
+defaults:
+  - base/slots
+  - _self_
+  - size: small
+  - motion: none
+  - crop: ball
+  - encoder: pointnet2
+  - temporal: none
+  - history: fifo
+  - head: captra
+  - refinement: none
+  - training: captra
+
+branches:
+  coordinates:
+    encoder: ${encoder}
+    temporal: ${temporal}
+  rotation:
+    encoder: ${encoder}
+    temporal: ${temporal}
+
+loop:
+  passes: ${size.passes}
+  lost_below: 0.01
+  admit: always
+
+categories: ${size.categories}
+ops: null

@@ -1,0 +1,3 @@
+defaults:
+  - captra
+  - override temporal: dtm

@@ -1,0 +1,3 @@
+_target_: geodtm.stages.crop.BallCrop
+points: ${size.captra.points}
+cells: ${size.captra.cells}

@@ -1,0 +1,3 @@
+_target_: geodtm.stages.crop.CubeCrop
+points: ${size.six_pack.points}
+cells: ${size.six_pack.cells}

@@ -1,0 +1,6 @@
+_target_: geodtm.stages.six_pack.encoder.SixPackEncoder
+stages: ${size.six_pack.stages}
+pyramid: ${size.six_pack.pyramid}
+decoder: ${size.six_pack.decoder}
+embedding: ${size.six_pack.embedding}
+dropout: ${size.six_pack.dropout}

@@ -1,0 +1,7 @@
+_target_: geodtm.stages.six_pack.head.SixPackHead
+keypoints: 8
+grid: ${size.six_pack.grid}
+fusion: ${size.six_pack.fusion}
+hidden: ${size.six_pack.hidden}
+tracking: # may differ from training
+  shifts: ${size.six_pack.shifts}

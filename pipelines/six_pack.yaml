@@ -1,0 +1,27 @@
+# 6-PACK. six_pack_dtm differs in the temporal slot alone.
+defaults:
+  - base/slots
+  - _self_
+  - size: small
+  - motion: none # velocity is the paper's motion model
+  - crop: cube
+  - encoder: pspnet
+  - temporal: none
+  - history: fifo
+  - head: six_pack
+  - refinement: none
+  - training: six_pack
+
+branches:
+  main:
+    encoder: ${encoder}
+    temporal: ${temporal}
+
+loop:
+  passes: ${size.passes}
+  start_passes: 10 # re-centring
+  lost_below: 0.01
+  admit: always
+
+categories: ${size.categories}
+ops: null

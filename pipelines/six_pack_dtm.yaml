@@ -1,0 +1,3 @@
+defaults:
+  - six_pack
+  - override temporal: dtm

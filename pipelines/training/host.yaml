@@ -1,0 +1,16 @@
+# What 6-PACK and CAPTRA share, with and without DTM. realtime.yaml explains each setting.
+frames: 5
+max_gap: 2
+window:
+  pixels: ${size.window_pixels}
+  radius: 1.3
+
+box_noise: {}
+start_noise: ${training.prior_noise}
+history_noise: {rotation_deg: 3, translation_m: 0.008}
+
+validate_every: 600
+validation_clips: 4
+validation_protocol: six_pack
+validation_overrides: []
+checkpoint_every: 200
