@@ -28,6 +28,6 @@ dependencies:
   - pip:
       - torch-scatter==2.1.2
       - torch-cluster==1.6.3
-      - embreex>=2.17
+      - google-crc32c>=1.5
       - imageio-ffmpeg>=0.5
       - -e .

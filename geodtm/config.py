@@ -106,7 +106,9 @@ def build(slot: str, settings: Any, base: type[Built], **context: Any) -> Built:
     try:
         found = hydra.utils.get_object(target)
     except (ImportError, ValueError) as error:
-        raise InputError(f"'{slot}' names the class '{target}', which cannot be imported. Is it on PYTHONPATH?") from error
+        raise InputError(
+            f"'{slot}' names the class '{target}', which cannot be imported. Is it on PYTHONPATH?"
+        ) from error
     if not (isinstance(found, type) and issubclass(found, base)):
         raise InputError(f"'{slot}' names '{target}', which is not a subclass of {base.__name__}.")
     return construct(slot, found, arguments, **context)

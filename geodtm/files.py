@@ -55,12 +55,20 @@ def read_json(path: Path, kind: str, version: int) -> dict[str, Any]:
     return content
 
 
-def write_json(path: Path, kind: str, version: int, content: Mapping[str, Any]) -> None:
+def write_json(path: Path, kind: str, version: int, content: Mapping[str, Any], indent: int | None = None) -> None:
     with replacing(path) as partial:
-        partial.write_text(json.dumps({"format": kind, "version": version, **content}), encoding="utf-8")
+        partial.write_text(json.dumps({"format": kind, "version": version, **content}, indent=indent), encoding="utf-8")
 
 
 def fingerprint(files: Iterable[Path], *settings: object) -> str:
     """A name for a cache entry that changes when one of the files or settings does."""
-    stamps = [(str(path.absolute()), (status := path.stat()).st_size, status.st_mtime_ns) for path in files]
+    try:
+        stamps = [(str(path.absolute()), (status := path.stat()).st_size, status.st_mtime_ns) for path in files]
+    except FileNotFoundError as error:
+        raise InputError(f"{error.filename} is missing. Restore it from the data set's archive.") from error
     return hashlib.sha256(repr((stamps, settings)).encode(errors="replace")).hexdigest()[:24]
+
+
+def as_cell(value: object) -> object:
+    """A CSV cell in which no spreadsheet takes a name for a formula."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value

@@ -17,3 +17,11 @@ def import_open3d(feature: str) -> Any:
         ) from error
     open3d.utility.set_verbosity_level(open3d.utility.VerbosityLevel.Error)
     return open3d
+
+
+def import_rerun() -> Any:
+    try:
+        import rerun
+    except ImportError as error:
+        raise InputError("A Rerun recording needs its SDK. Run `pip install rerun-sdk`.") from error
+    return rerun

@@ -3,58 +3,36 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import torch
 
-from geodtm.errors import InputError, check_shape
+from geodtm.errors import InputError
 from geodtm.geometry.cameras import as_intrinsics
+from geodtm.pictures import as_array, as_depth, as_rgb
 
-
-def as_array(values: Any) -> np.ndarray:
-    return values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else np.asarray(values)
+_START_VISIBILITY = 0.3
 
 
 class Frame:
     """One RGB-D image, from NumPy arrays or tensors. Trackers keep no reference to it, so buffers may be reused.
 
     Args:
-        rgb: uint8 (H, W, 3).
-        depth: float (H, W), z in metres, aligned with `rgb`. Zero, negative, NaN and infinite values are missing.
-        intrinsics: (3, 3), in pixels.
+        rgb: (H, W, 3), RGBA or grey: integers up to 255, or floats up to 1.
+        depth: float (H, W), z in metres, aligned with `rgb`, at the same or a lower resolution. Zero, negative, NaN
+            and infinite values are missing.
+        intrinsics: (3, 3), in pixels of `rgb`.
         timestamp: seconds. With timestamps, the motion prior allows for dropped frames.
     """
 
     def __init__(self, rgb: Any, depth: Any, intrinsics: Any, timestamp: float | None = None) -> None:
-        rgb, depth = as_array(rgb), as_array(depth)
-        check_shape("rgb", rgb.shape, ("H", "W", 3))
-        check_shape("depth", depth.shape, rgb.shape[:2])
-        if rgb.dtype != np.uint8:
-            raise InputError(f"rgb must be uint8, from 0 to 255, but is {rgb.dtype}.")
-        if depth.dtype.kind != "f":
-            raise InputError(f"depth must be float metres, but is {depth.dtype}. Divide millimetres by 1000.")
-        self.rgb = np.require(rgb, np.uint8, "CW")
-        self.depth = np.require(depth, np.float32, "CW")
+        self.rgb = as_rgb(rgb)
+        self.depth = as_depth(depth, self.rgb.shape)
         self.intrinsics = as_intrinsics("intrinsics", as_array(intrinsics))
         self.timestamp = timestamp
-
-
-class EmptyStartError(InputError):
-    """The first frame has no depth where the object is said to be."""
-
-    @classmethod
-    def of(cls, depth: np.ndarray, centre: np.ndarray, diagonal: float) -> EmptyStartError:
-        depths = depth[np.isfinite(depth) & (depth > 0)]
-        seen = f"the frame's median depth is {np.median(depths):.3g} m" if len(depths) else "the frame has no depth"
-        return cls(
-            f"There is no depth in the start box, which is {diagonal:.3g} m across and centred at "
-            f"{centre.round(3).tolist()} m; {seen}. Check that depth, pose and size are all in metres, "
-            "and that the pose maps the object to the camera."
-        )
 
 
 @dataclass(frozen=True)
@@ -80,10 +58,12 @@ class ObjectTrack:
     """The truth about one object in a sequence of T frames.
 
     Attributes:
-        poses: `camera_from_object` (T, 4, 4), with the box centred on the origin; NaN where unknown.
+        size: the box's edges; NaN if the data does not tell.
+        poses: `camera_from_box` (T, 4, 4); NaN where unknown.
         visibility: (T,), the share of the object's silhouette that is neither hidden nor outside the image.
         mask_id: the object's value in the sequence's masks.
         moving: whether it moves in the world, and not only relative to the camera.
+        object_from_box: where the box lies in the data's own object frame; None if it is centred on the origin.
     """
 
     name: str
@@ -94,17 +74,34 @@ class ObjectTrack:
     visibility: np.ndarray
     mask_id: int
     moving: bool
+    object_from_box: np.ndarray | None = None
+
+    def object_pose(self, index: int) -> np.ndarray:
+        """`camera_from_object` in the data's own object frame."""
+        return (
+            self.poses[index]
+            if self.object_from_box is None
+            else self.poses[index] @ np.linalg.inv(self.object_from_box)
+        )
 
     @property
     def known(self) -> np.ndarray:
         """Which frames (T,) have a pose."""
         return np.isfinite(self.poses[:, 0, 0])
 
+    @property
+    def first_visible(self) -> int | None:
+        """The first frame that has a pose and shows enough of the object to start on."""
+        return next(iter(np.flatnonzero(self.known & (self.visibility >= _START_VISIBILITY)).tolist()), None)
+
 
 class Sequence(ABC):
     """A video whose frames are read on demand, and whatever is known of its objects."""
 
     name: str
+    format: str
+    path: Path
+    notes: Mapping[str, Any] = {}  # readings of the data that results should state
     frame_names: list[str]
     intrinsics: np.ndarray
     objects: list[ObjectTrack]
@@ -112,9 +109,19 @@ class Sequence(ABC):
     @abstractmethod
     def frame(self, index: int) -> Frame: ...
 
-    @abstractmethod
+    def timestamp(self, index: int) -> float | None:
+        return None
+
+    def has_mask(self, index: int) -> bool:
+        return False
+
     def mask(self, index: int) -> np.ndarray:
-        """Instance ids (H, W); see `ObjectTrack.mask_id`."""
+        """Instance ids (H, W), 0 on the background; see `ObjectTrack.mask_id`."""
+        raise InputError(f"{self.path} has no masks.")
+
+    def first_objects(self) -> list[ObjectTrack]:
+        """`objects`, right for the first frame at least, where that takes much less work."""
+        return self.objects
 
     @abstractmethod
     def files(self) -> list[Path]:

@@ -12,6 +12,7 @@ from geodtm.errors import InputError
 def main() -> None:
     # Torch's idle threads would otherwise spin on the cores that decoding and the kernels need.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    warnings.filterwarnings("ignore", module="PIL")  # oversized images get a message of their own
     warnings.filterwarnings("ignore", message="pkg_resources is deprecated")
     from geodtm.cli.commands import app
 

@@ -1,12 +1,14 @@
 """The commands."""
 
+import json
 from pathlib import Path
-from typing import Annotated, Optional
+from typing import Annotated, Any, Optional
 
 import typer
 from typer import Argument, Option
 
-from geodtm.cli.printing import describe_accuracy, describe_track
+from geodtm.cli.printing import describe_accuracy, describe_report, describe_sequences, describe_track
+from geodtm.errors import InputError
 
 app = typer.Typer(
     help="Track an object's 6-DoF pose through RGB-D video, with no CAD model.",
@@ -19,6 +21,15 @@ Overrides = Annotated[Optional[list[str]], Argument(metavar="[KEY=VALUE]...", he
 Out = Annotated[Path, Option(help="The folder for the results.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier results in the folder.")]
 Seed = Annotated[int, Option(min=0, help="Of the random numbers.")]
+Data = Annotated[Path, Argument(help="A recording, a folder of recordings, or a data set.")]
+Intrinsics = Annotated[Optional[Path], Option(help="The colour camera's 3×3 matrix, in place of the recording's own.")]
+DepthScale = Annotated[Optional[float], Option(help="The depth images' units per metre, such as 1000 for millimetres.")]
+Triple = Optional[tuple[float, float, float]]
+_START = "How to start: --pose and --size, or --mask, --box, --object or --objects"
+
+
+def _start_option(help: str, *names: str, metavar: Optional[str] = None) -> Any:
+    return Option(*names, help=help, metavar=metavar, rich_help_panel=_START, show_default=False)
 
 
 @app.command()
@@ -28,35 +39,79 @@ def demo(out: Out = Path("geodtm-demo")) -> None:
     from geodtm.workflows.demo import run_demo
 
     summary, figures = run_demo(out)
-    typer.echo(f"{describe_track(summary)}\n{describe_accuracy(figures)}\nVideo: {out / 'track' / 'overlay.mp4'}")
+    typer.echo(f"{describe_track(summary)}\n{describe_accuracy(figures)}\nVideo: {out / 'overlay.mp4'}")
 
 
 @app.command()
 def track(
-    recording: Annotated[Path, Argument(help="A folder with rgb/, depth/ and cam_K.txt.")],
+    recording: Annotated[Path, Argument(help="A folder with rgb/, depth/ and cam_K.txt, or another known layout.")],
     out: Out,
-    pose: Annotated[Path, Option(help="A text file with the first frame's 4×4 camera_from_object, in metres.")],
-    size: Annotated[tuple[float, float, float], Option(metavar="X Y Z", help="The edges of the box, in metres.")],
     overrides: Overrides = None,
+    pose: Annotated[Optional[Path], _start_option("A text file with the first camera_from_object, in metres.")] = None,
+    size: Annotated[Triple, _start_option("The edges of the object's box, in metres.", metavar="X Y Z")] = None,
+    box_centre: Annotated[Triple, _start_option("Where that box lies in the object's frame.", metavar="X Y Z")] = None,
+    mask: Annotated[Optional[Path], _start_option("An image that marks the object in the first frame.")] = None,
+    mask_id: Annotated[Optional[int], _start_option("The object's value in a mask of several.")] = None,
+    box: Annotated[
+        Optional[tuple[float, float, float, float]],
+        _start_option("A rectangle round the object in the first frame, in pixels.", metavar="X0 Y0 X1 Y1"),
+    ] = None,
+    annotated: Annotated[Optional[str], _start_option("An object that `geodtm inspect` lists.", "--object")] = None,
+    objects: Annotated[Optional[Path], _start_option("A YAML or JSON list of several objects.")] = None,
+    category: Annotated[Optional[str], _start_option("For pipelines that need to know it.")] = None,
+    symmetry_axis: Annotated[Optional[int], _start_option("0, 1 or 2 if the object is round about x, y or z.")] = None,
     pipeline: Annotated[str, Option(help="A shipped name, a YAML file or a training run's folder.")] = "realtime",
-    category: Annotated[Optional[str], Option(help="The object's category, for pipelines that need it.")] = None,
-    symmetry_axis: Annotated[Optional[int], Option(min=0, max=2, help="0, 1 or 2 if it is round about x, y or z.")] = None,
-    intrinsics: Annotated[Optional[Path], Option(help="A 3×3 camera matrix, in place of cam_K.txt.")] = None,
-    depth_scale: Annotated[float, Option(help="The depth images' units per metre.")] = 1000,
+    sequence: Annotated[Optional[str], Option(help="Which sequence, if the path holds several.")] = None,
+    intrinsics: Intrinsics = None,
+    depth_scale: DepthScale = None,
+    no_masks: Annotated[bool, Option("--no-masks", help="Do not use the recording's masks on later frames.")] = False,
     no_video: Annotated[bool, Option("--no-video", help="Do not write overlay.mp4.")] = False,
+    rerun: Annotated[bool, Option("--rerun", help="Also write recording.rrd for the Rerun viewer.")] = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Track one object through a recording, from its first pose and size."""
-    from geodtm.data.folder import FolderSequence
-    from geodtm.data.matrices import read_pose
+    """Track objects through a recording."""
+    start = {"pose": pose, "size": size, "mask": mask, "box": box, "object": annotated}
+    if any(start.values()) == (objects is not None):
+        raise InputError("Say how to start, in one way: --pose and --size, --mask, --box, --object or --objects.")
+    from geodtm.data.discovery import open_recording
+    from geodtm.data.options import ReadOptions, split_overrides
     from geodtm.tracking import Tracker
+    from geodtm.workflows.subjects import make_subject, read_subjects
     from geodtm.workflows.track import track_sequence
 
-    sequence = FolderSequence(recording, intrinsics, depth_scale)
-    start = {"pose": read_pose(pose), "size": size, "category": category, "symmetry_axis": symmetry_axis}
-    tracker = Tracker.from_config(pipeline, overrides or [])
-    summary = track_sequence(tracker, sequence, out, not no_video, overwrite, **start)
+    overrides, data_overrides = split_overrides(overrides or [])
+    frames = open_recording(recording, ReadOptions(intrinsics, depth_scale, overrides=data_overrides), sequence)
+    details = {"box_centre": box_centre, "mask_id": mask_id, "category": category, "symmetry_axis": symmetry_axis}
+    subjects = read_subjects(objects, frames) if objects else [make_subject(frames, Path(), **start, **details)]
+    summary = track_sequence(
+        Tracker.from_config(pipeline, overrides),
+        frames,
+        subjects,
+        out,
+        video=not no_video,
+        rerun=rerun,
+        masks=not no_masks,
+        overwrite=overwrite,
+        warn=lambda message: typer.echo(message, err=True),
+    )
     typer.echo(f"{describe_track(summary)}\nResults: {out}")
+
+
+@app.command()
+def inspect(
+    data: Data,
+    overrides: Overrides = None,
+    as_json: Annotated[bool, Option("--json", help="Print a JSON list of sequences.")] = False,
+    split: Annotated[Optional[str], Option(help="By default, all.")] = None,
+    intrinsics: Intrinsics = None,
+    depth_scale: DepthScale = None,
+) -> None:
+    """Show what is read: sequences, cameras, and the objects in their first frames."""
+    from geodtm.data.options import ReadOptions
+    from geodtm.workflows.inspect import inspect_dataset
+
+    sequences = inspect_dataset(data, split, ReadOptions(intrinsics, depth_scale, overrides=overrides or []))
+    typer.echo(json.dumps(sequences) if as_json else describe_sequences(sequences))
 
 
 @app.command()
@@ -78,16 +133,42 @@ def generate(
 
 @app.command()
 def train(
-    data: Annotated[Path, Argument(help="A data set with train and val splits.")],
+    data: Annotated[Path, Argument(help="A data set with true poses and masks.")],
     out: Annotated[Path, Option(help="The run's folder. The same command resumes an unfinished one.")],
     overrides: Overrides = None,
     pipeline: Annotated[str, Option(help="A shipped name or a YAML file.")] = "realtime",
     category: Annotated[Optional[str], Option(help="Train on this category alone.")] = None,
     seed: Seed = 0,
-    cache: Annotated[Optional[Path], Option(help="Where to keep stored crops; by default in the run's folder.")] = None,
+    cache: Annotated[
+        Optional[Path], Option(help="Where to keep fitted poses and crops; by default in the run's folder.")
+    ] = None,
 ) -> None:
     """Train a pipeline's network."""
     from geodtm.training.train import train as run
 
     last = run(data, pipeline, out, category, seed, cache, overrides or [])
     typer.echo(f"Trained for {last['step']} steps. Track with --pipeline {out}")
+
+
+@app.command()
+def evaluate(
+    data: Data,
+    out: Out,
+    overrides: Overrides = None,
+    pipeline: Annotated[Optional[str], Option(help="A name, YAML file or run; {category} stands for each one.")] = None,
+    poses: Annotated[Optional[Path], Option(help="Score the files POSES/SEQUENCE/OBJECT/FRAME.txt instead.")] = None,
+    protocol: Annotated[str, Option(help="exact, masks, six_pack or captra.")] = "exact",
+    split: Annotated[Optional[str], Option(help="By default test, or the only one.")] = None,
+    category: Annotated[Optional[str], Option(help="Score this category alone.")] = None,
+    seed: Seed = 0,
+    cache: Annotated[Optional[Path], Option(help="Where to keep fitted poses; by default in ~/.cache.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Score a pipeline, or another tracker's poses, against the true poses."""
+    from geodtm.workflows.evaluate import evaluate_dataset
+
+    report = evaluate_dataset(
+        data, out, pipeline, poses, protocol, split, category, seed, cache, overrides or [], overwrite
+    )
+    if report is not None:
+        typer.echo(f"{describe_report(report)}\nResults: {out}")

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import json
+import re
 from pathlib import Path
 
 import numpy as np
 
-from geodtm.errors import InputError
 from geodtm.files import reading, replacing
 from geodtm.geometry.cameras import as_intrinsics
 from geodtm.geometry.poses import as_rigid
 
 _MAX_BYTES = 65536
-_SEPARATORS = str.maketrans(",;[]\"'", "      ")
+_DECIMAL_COMMA = re.compile(r"[-+]?\d+(,\d+)?([eE][-+]?\d+)?")
 
 
 def read_matrix(path: Path, expected: str) -> np.ndarray:
@@ -20,22 +21,28 @@ def read_matrix(path: Path, expected: str) -> np.ndarray:
     with reading(path, expected):
         if path.stat().st_size > _MAX_BYTES:
             raise ValueError(f"it is larger than {_MAX_BYTES} bytes")
-        text = path.read_text(encoding="utf-8-sig").replace("\N{MINUS SIGN}", "-")
-        lines = [line.partition("#")[0].translate(_SEPARATORS).split() for line in text.splitlines()]
+        text = re.sub(r"#.*|[\[\"]", " ", path.read_text(encoding="utf-8-sig").replace("\N{MINUS SIGN}", "-"))
+        # Spreadsheets that part their cells with semicolons or tabs may write decimal commas.
+        if re.search(r"[;\t]", text) and all(map(_DECIMAL_COMMA.fullmatch, text.replace(";", " ").split())):
+            text = text.replace(",", ".")
+        lines = [re.sub("[,;]", " ", line).split() for line in text.replace("]", "\n").splitlines()]
         rows = [[float(word) for word in line] for line in lines if line]
-    if len({len(row) for row in rows}) != 1:
-        raise InputError(
-            f"{path} has rows of {[len(row) for row in rows]} numbers. It should be {expected}, with decimal points."
-        )
+        if len({len(row) for row in rows}) != 1:
+            raise ValueError(f"its rows have {[len(row) for row in rows[:9]]} numbers (use decimal points, not commas)")
     return np.array(rows)
 
 
 def read_intrinsics(path: Path) -> np.ndarray:
+    """From a 3×3 matrix as text, or from Open3D's JSON, whose matrix is column-major."""
+    if path.suffix.lower() == ".json":
+        with reading(path, "Open3D's camera JSON, with the nine numbers of intrinsic_matrix"):
+            return as_intrinsics(str(path), np.reshape(json.loads(path.read_bytes())["intrinsic_matrix"], (3, 3)).T)
     return as_intrinsics(str(path), read_matrix(path, "a 3×3 camera matrix in UTF-8 text"))
 
 
 def read_pose(path: Path) -> np.ndarray:
-    return as_rigid(str(path), read_matrix(path, "a 4×4 camera_from_object matrix in UTF-8 text"))
+    matrix = read_matrix(path, "a 4×4 or 3×4 pose matrix in UTF-8 text")
+    return as_rigid(str(path), matrix.reshape(-1, 4) if matrix.shape in [(1, 12), (1, 16)] else matrix)
 
 
 def write_matrix(path: Path, matrix: np.ndarray) -> None:

@@ -1,34 +1,73 @@
-"""A track on disk: `poses/<frame name>.txt` and `track.csv`, readable up to the last frame at any moment."""
+"""A track on disk. Every file is readable up to the last whole frame, whenever the run stops."""
 
 from __future__ import annotations
 
 import csv
+import io
+import os
 from pathlib import Path
 
+import numpy as np
+from scipy.spatial.transform import Rotation
+
 from geodtm.data.matrices import write_matrix
+from geodtm.files import as_cell, replacing
 from geodtm.records import Estimate
 
-POSES_FOLDER, TABLE_FILE = "poses", "track.csv"
+POSES_FOLDER, TABLE_FILE, TRAJECTORY_FILE = "poses", "track.csv", "trajectory.tum"
 _POSE_COLUMNS = [f"m{row}{column}" for row in range(4) for column in range(4)]
+_PLY_TYPES = {"float": "<f4", "uchar": "u1"}
+_PLY_PROPERTIES = [
+    *(("float", name) for name in ("x", "y", "z", "nx", "ny", "nz")),
+    *(("uchar", name) for name in ("red", "green", "blue")),
+]
 
 
 class TrackWriter:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         (folder / POSES_FOLDER).mkdir(parents=True)
-        self._file = (folder / TABLE_FILE).open("w", buffering=1, newline="", encoding="utf-8")
-        self._table = csv.writer(self._file)
-        self._table.writerow(["frame", "status", "confidence", *_POSE_COLUMNS])
+        self._add_row(["frame", "status", "confidence", *_POSE_COLUMNS])
 
-    def write(self, frame_name: str, estimate: Estimate) -> None:
+    def write(self, frame_name: str, seconds: float, estimate: Estimate) -> None:
+        """The TUM trajectory, of the object in camera space, leaves lost frames out."""
         write_matrix(self.folder / POSES_FOLDER / f"{frame_name}.txt", estimate.pose)
         pose = (f"{value:.9f}" for value in estimate.pose.ravel())
-        self._table.writerow([as_cell(frame_name), estimate.status, f"{estimate.confidence:.3f}", *pose])
+        self._add_row([as_cell(frame_name), estimate.status, f"{estimate.confidence:.3f}", *pose])
+        if estimate.status == "tracked":
+            values = seconds, *estimate.pose[:3, 3], *Rotation.from_matrix(estimate.pose[:3, :3]).as_quat()
+            _append(self.folder / TRAJECTORY_FILE, " ".join(f"{value:.6f}" for value in values) + "\n")
 
-    def close(self) -> None:
-        self._file.close()
+    def _add_row(self, cells: list[object]) -> None:
+        csv.writer(line := io.StringIO()).writerow(cells)
+        _append(self.folder / TABLE_FILE, line.getvalue())
 
 
-def as_cell(text: str) -> str:
-    """A name as a CSV cell that no spreadsheet takes for a formula."""
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+def _append(path: Path, line: str) -> None:
+    """Add the whole line, or on a full disk none of it."""
+    before = path.stat().st_size if path.exists() else 0
+    try:
+        with path.open("a", newline="", encoding="utf-8", errors="surrogateescape") as file:
+            file.write(line)
+    except OSError:
+        if path.exists():
+            os.truncate(path, before)
+        raise
+
+
+def read_table(folder: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """From `track.csv`: which frames are tracked (T,), the confidences (T,) and the poses (T, 4, 4)."""
+    with (folder / TABLE_FILE).open(newline="", encoding="utf-8", errors="surrogateescape") as file:
+        rows = list(csv.reader(file))[1:]
+    numbers = np.array([row[2:] for row in rows], float)
+    return np.array([row[1] == "tracked" for row in rows]), numbers[:, 0], numbers[:, 1:].reshape(-1, 4, 4)
+
+
+def write_surface(path: Path, surfels: np.ndarray) -> None:
+    """Points, normals and colours (M, 9) as a binary PLY point cloud."""
+    columns = [*surfels[:, :6].T, *np.round(255 * surfels[:, 6:].T.clip(0, 1))]
+    vertices = np.rec.fromarrays(columns, dtype=[(name, _PLY_TYPES[kind]) for kind, name in _PLY_PROPERTIES])
+    properties = (f"property {kind} {name}" for kind, name in _PLY_PROPERTIES)
+    header = ["ply", "format binary_little_endian 1.0", f"element vertex {len(surfels)}", *properties, "end_header\n"]
+    with replacing(path) as partial:
+        partial.write_bytes("\n".join(header).encode() + vertices.tobytes())

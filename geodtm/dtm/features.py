@@ -46,7 +46,9 @@ class FrameFeatures:
 
     def joined(self) -> Tensor:
         """The paper's f = f_rgb ⊕ f_points: (B, N, Cr + Cp)."""
-        return self.point_features if self.rgb_features is None else torch.cat([self.rgb_features, self.point_features], 2)
+        return (
+            self.point_features if self.rgb_features is None else torch.cat([self.rgb_features, self.point_features], 2)
+        )
 
     def mapped(self, change: Callable[[Tensor], Tensor]) -> FrameFeatures:
         """A copy with `change` applied to every per-point tensor."""

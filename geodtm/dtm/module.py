@@ -143,7 +143,9 @@ class DTM(Temporal):
         rgb_channels = 0 if frame.rgb_features is None else frame.rgb_features.shape[2]
         found = len(frame.points), frame.point_features.shape[2], rgb_channels
         if found != (expected := (batch, self.point_channels, self.rgb_channels)):
-            raise InputError(f"DTM expects (batch, point_channels, rgb_channels) = {expected}, but a frame has {found}.")
+            raise InputError(
+                f"DTM expects (batch, point_channels, rgb_channels) = {expected}, but a frame has {found}."
+            )
 
 
 class _Updates:

@@ -29,7 +29,8 @@ def evaluate_poses(folder: Path, sequences: Iterable[Sequence], category: str | 
         starts = start_frames(sequence, category)
         for track, first in starts:
             errors += score_track(sequence, track, first, _level(home, track.name, len(starts) == 1))
-    return make_report(errors, category, name="pose files", poses=str(folder))
+    notes = {key: value for sequence in sequences for key, value in sequence.notes.items()}
+    return make_report(errors, category, name="pose files", poses=str(folder), **notes)
 
 
 def score_track(sequence: Sequence, track: ObjectTrack, first: int, folder: Path) -> list[FrameError]:
@@ -37,12 +38,15 @@ def score_track(sequence: Sequence, track: ObjectTrack, first: int, folder: Path
     folder = next((folder / name for name in _SUBFOLDERS if (folder / name).is_dir()), folder)
     files = [folder / f"{name}.txt" for name in sequence.frame_names]
     if not any(file.exists() for file in files):
-        raise InputError(f"{folder} holds no poses for '{track.name}' of '{sequence.name}'. Expected files like {files[-1]}.")
-    pose, errors = track.poses[first], []
+        raise InputError(
+            f"{folder} holds no poses for '{track.name}' of '{sequence.name}'. Expected files like {files[-1]}."
+        )
+    pose, errors = track.object_pose(first), []
+    offset = np.eye(4) if track.object_from_box is None else track.object_from_box
     for index in range(first, len(sequence)):
         pose = read_pose(files[index]) if (written := files[index].exists()) else pose
         if index > first and np.isfinite(track.poses[index]).all():
-            estimate = Estimate(pose, track.size, "tracked" if written else "lost")
+            estimate = Estimate(pose @ offset, track.size, "tracked" if written else "lost")
             errors.append(frame_error(sequence.name, sequence.frame_names[index], index, track, estimate))
     return errors
 

@@ -43,4 +43,6 @@ class Report:
         }
 
     def to_dict(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in ("overall", "still", "moving", "categories", "occlusion", "protocol")}
+        return {
+            key: getattr(self, key) for key in ("overall", "still", "moving", "categories", "occlusion", "protocol")
+        }

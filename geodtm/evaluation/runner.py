@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import inspect
+import os
 import zlib
-from collections.abc import Callable, Iterable
-from dataclasses import asdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,14 +18,16 @@ from geodtm.evaluation.noise import PoseNoise
 from geodtm.evaluation.report import Report
 from geodtm.geometry.boxes import as_size
 from geodtm.geometry.poses import as_rigid
-from geodtm.records import EmptyStartError, Estimate, Frame, ObjectTrack, Sequence, as_array
+from geodtm.pictures import as_array
+from geodtm.records import Estimate, Frame, ObjectTrack, Sequence
+from geodtm.starting import EmptyStartError
 
 PROTOCOLS = {
     "exact": PoseNoise(),
+    "masks": PoseNoise(),
     "six_pack": PoseNoise(translation_m=0.02, distribution="uniform"),
     "captra": PoseNoise(rotation_deg=5, translation_m=0.03, diagonal_m=0.02),
 }
-_START_VISIBILITY = 0.3
 
 
 def evaluate(
@@ -42,7 +45,8 @@ def evaluate(
         make_tracker: called once for each object. It returns anything with `start(frame, pose=, size=)` and
             `step(frame)`; `start` also gets `category=` and its `symmetry_axis=` if it accepts them. `step` returns
             a 4×4 pose, or an object with `.pose` and optionally `.size` and `.status`.
-        protocol: the noise on the start pose: "exact", "six_pack" or "captra".
+        protocol: the noise on the start pose: "exact", "six_pack" or "captra". "masks" is "exact", and the only one
+            that also gives `step` each frame's true mask, as `mask=`.
         seed: of that noise, which otherwise depends only on the names of sequence and object.
         category: score this one only.
     """
@@ -53,16 +57,22 @@ def evaluate(
     parallel = torch.distributed.is_available() and torch.distributed.is_initialized()
     rank, processes = (torch.distributed.get_rank(), torch.distributed.get_world_size()) if parallel else (0, 1)
     scored = {
-        number: _score_sequence(make_tracker, sequence, PROTOCOLS[protocol], seed, category)
+        number: _score_sequence(make_tracker, sequence, protocol, seed, category)
         for number, sequence in enumerate(sequences)
         if number % processes == rank
     }
     if parallel:
         shares: list[Any] = [None] * processes
         torch.distributed.all_gather_object(shares, scored)
-        scored = {number: errors for share in shares for number, errors in share.items()}
-    errors = [error for number in sorted(scored) for error in scored[number]]
-    return make_report(errors, category, name=protocol, seed=seed, start_noise=asdict(PROTOCOLS[protocol]))
+        scored = {number: outcome for share in shares for number, outcome in share.items()}
+    outcomes = [scored[number] for number in sorted(scored)]
+    starts = [failure for outcome in outcomes for failure in outcome.start_failures]
+    if starts and all(starts):
+        raise InputError(f"No object could be started. {starts[0]}")
+    facts = {"name": protocol, "seed": seed, "start_noise": asdict(PROTOCOLS[protocol]), "masks": protocol == "masks"}
+    facts.update({key: value for outcome in outcomes for key, value in outcome.notes.items()})
+    errors = [error for outcome in outcomes for error in outcome.errors]
+    return make_report(errors, category, **facts, tracks=len(starts), failed_starts=sum(map(bool, starts)))
 
 
 def make_report(errors: list[FrameError], category: str | None, **protocol: Any) -> Report:
@@ -80,44 +90,64 @@ def make_report(errors: list[FrameError], category: str | None, **protocol: Any)
 def start_frames(sequence: Sequence, category: str | None) -> list[tuple[ObjectTrack, int]]:
     """Each object, with the first frame in which it has a pose and enough of it shows. Those with none are left out."""
     tracks = [track for track in sequence.objects if category in (None, track.category)]
-    usable = [np.flatnonzero(track.known & (track.visibility >= _START_VISIBILITY)) for track in tracks]
-    return [(track, int(frames[0])) for track, frames in zip(tracks, usable) if len(frames)]
+    for track in tracks:
+        if not np.isfinite(track.size).all():
+            raise InputError(f"'{track.name}' of {sequence.path} has no size. Add the data set's models or its masks.")
+    return [(track, track.first_visible) for track in tracks if track.first_visible is not None]
+
+
+@dataclass
+class _Outcome:
+    notes: Mapping[str, Any]
+    errors: list[FrameError] = field(default_factory=list)
+    start_failures: list[str] = field(default_factory=list)  # for each track, why it could not start, or ""
 
 
 def _score_sequence(
-    make_tracker: Callable[[], Any], sequence: Sequence, noise: PoseNoise, seed: int, category: str | None
-) -> list[FrameError]:
-    starts, errors = start_frames(sequence, category), []
-    steppers: dict[int, Callable[[Frame], Estimate]] = {}
+    make_tracker: Callable[[], Any], sequence: Sequence, protocol: str, seed: int, category: str | None
+) -> _Outcome:
+    starts, outcome, followers = start_frames(sequence, category), _Outcome(sequence.notes), {}
     for index in range(min((first for _, first in starts), default=len(sequence)), len(sequence)):
-        frame = sequence.frame(index)
+        frame, ids = sequence.frame(index), sequence.mask(index) if protocol == "masks" else None
         for number, (track, first) in enumerate(starts):
             if index == first:
-                rng = np.random.default_rng([seed, zlib.crc32(f"{sequence.name}/{track.name}".encode())])
-                error, size = noise.draw(rng, track.size)
-                steppers[number] = _start(make_tracker(), frame, track.poses[first] @ error, size, track)
+                rng = np.random.default_rng([seed, zlib.crc32(os.fsencode(f"{sequence.name}/{track.name}"))])
+                error, size = PROTOCOLS[protocol].draw(rng, track.size)
+                followers[number] = _Follower(make_tracker(), frame, track.poses[first] @ error, size, track)
+                outcome.start_failures.append(followers[number].failure)
             elif index > first:
-                estimate = steppers[number](frame)
+                estimate = followers[number].step(frame, {} if ids is None else {"mask": ids == track.mask_id})
                 if track.known[index]:
-                    errors.append(frame_error(sequence.name, sequence.frame_names[index], index, track, estimate))
-    return errors
+                    outcome.errors.append(
+                        frame_error(sequence.name, sequence.frame_names[index], index, track, estimate)
+                    )
+    return outcome
 
 
-def _start(tracker: Any, frame: Frame, pose: np.ndarray, size: np.ndarray, track: ObjectTrack) -> Callable[[Frame], Estimate]:
-    accepted = inspect.signature(tracker.start).parameters
-    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values())
-    # Symmetry is known only as a fact about a category.
-    facts = {"category": track.category, "symmetry_axis": track.symmetry_axis if track.category else None}
-    given = {key: value for key, value in facts.items() if takes_any or key in accepted}
-    try:
-        tracker.start(frame, pose=pose.copy(), size=size.copy(), **given)
-    except EmptyStartError:
-        return lambda _: Estimate(pose, size, "lost", 0.0)
+class _Follower:
+    """Anyone's tracker, giving checked estimates. One that finds nothing to start on is lost for the whole track."""
 
-    def step(frame: Frame) -> Estimate:
-        result = tracker.step(frame)
-        found = as_rigid(f"The pose that the tracker gave for '{track.name}'", as_array(getattr(result, "pose", result)))
-        edges = size if not hasattr(result, "pose") or getattr(result, "size", None) is None else as_array(result.size)
-        return Estimate(found, as_size("The size that the tracker gave", edges), getattr(result, "status", "tracked"))
+    def __init__(self, tracker: Any, frame: Frame, pose: np.ndarray, size: np.ndarray, track: ObjectTrack) -> None:
+        self.tracker, self.name, self.held, self.failure = tracker, track.name, Estimate(pose, size, "lost", 0.0), ""
+        accepted = inspect.signature(tracker.start).parameters
+        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values())
+        # Symmetry is known only as a fact about a category.
+        facts = {"category": track.category, "symmetry_axis": track.symmetry_axis if track.category else None}
+        given = {key: value for key, value in facts.items() if takes_any or key in accepted}
+        try:
+            tracker.start(frame, pose=pose.copy(), size=size.copy(), **given)
+        except EmptyStartError as error:
+            self.failure = str(error)
 
-    return step
+    def step(self, frame: Frame, extras: Mapping[str, np.ndarray]) -> Estimate:
+        if self.failure:
+            return self.held
+        result = self.tracker.step(frame, **extras)
+        size = getattr(result, "size", None) if hasattr(result, "pose") else None
+        return Estimate(
+            as_rigid(f"The pose that the tracker gave for '{self.name}'", as_array(getattr(result, "pose", result))),
+            self.held.size
+            if size is None
+            else as_size(f"The size that the tracker gave for '{self.name}'", as_array(size)),
+            getattr(result, "status", "tracked"),
+        )

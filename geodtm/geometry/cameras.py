@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike
 
 from geodtm.errors import InputError, check_shape
 
+_OFF_CENTRE = 0.15  # of the image's width or height
+
 
 def as_intrinsics(name: str, matrix: ArrayLike) -> np.ndarray:
     """A user's camera matrix as float64, or an error that says what is wrong with it."""
@@ -18,9 +20,24 @@ def as_intrinsics(name: str, matrix: ArrayLike) -> np.ndarray:
     if not (np.isfinite(intrinsics).all() and min(fx, fy) > 1 and zero == 0 and last.tolist() == [0, 0, 1]):
         raise InputError(
             f"{name} must be [[fx, 0, cx], [0, fy, cy], [0, 0, 1]] in pixels, but is {intrinsics.tolist()}."
-            + (" It is transposed." if last[:2].any() and not intrinsics[:2, 2].any() else "")
+            + (" It is transposed." if last[:2].any() else " Take it from the camera's calibration.")
         )
     return intrinsics
+
+
+def check_centred(intrinsics: np.ndarray, shape: tuple[int, ...]) -> None:
+    """Raise if the principal point is so far from the image's middle that the matrix is another resolution's."""
+    cx, cy = intrinsics[:2, 2]
+    if max(abs(cx / shape[1] - 0.5), abs(cy / shape[0] - 0.5)) > _OFF_CENTRE:
+        raise InputError(
+            f"The intrinsics have their principal point at ({cx:.0f}, {cy:.0f}), as for an image of about "
+            f"{2 * cx:.0f}×{2 * cy:.0f}, but the colour image is {shape[1]}×{shape[0]}. Give the colour camera's matrix at "
+            "that resolution. If the image is cropped off-centre, add loop.centred_camera=false."
+        )
+
+
+def pinhole(fx: float, fy: float, cx: float, cy: float) -> np.ndarray:
+    return np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]], float)
 
 
 def project(points_camera: np.ndarray, intrinsics: np.ndarray) -> np.ndarray:

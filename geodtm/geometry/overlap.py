@@ -9,13 +9,10 @@ from geodtm.jit import kernel
 _COPLANAR = 1e-8
 
 
-def box_iou(first_pose: np.ndarray, first_size: np.ndarray, second_pose: np.ndarray, second_size: np.ndarray) -> float:
-    """Intersection over union of boxes centred on their poses' origins."""
-    return float(box_ious(first_pose[None], first_size, second_pose, second_size)[0])
-
-
-def box_ious(first_poses: np.ndarray, first_size: np.ndarray, second_pose: np.ndarray, second_size: np.ndarray) -> np.ndarray:
-    """The same for several poses (n, 4, 4) of the first box."""
+def box_ious(
+    first_poses: np.ndarray, first_size: np.ndarray, second_pose: np.ndarray, second_size: np.ndarray
+) -> np.ndarray:
+    """Intersection over union for several poses (n, 4, 4) of the first box. Boxes are centred on their origins."""
     scale = np.linalg.norm(second_size)
     relative = np.linalg.inv(second_pose) @ first_poses
     relative[:, :3, 3] /= scale

@@ -30,7 +30,9 @@ def turn(rotation_vector: ArrayLike) -> np.ndarray:
 
 def turn_between(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For poses (..., 4, 4), the turn from `second` to `first`: its axis scaled by the sine, and its angle."""
-    relative = (first[..., :3, :3] @ second[..., :3, :3].swapaxes(-1, -2)).reshape(*np.broadcast(first, second).shape[:-2], 9)
+    relative = (first[..., :3, :3] @ second[..., :3, :3].swapaxes(-1, -2)).reshape(
+        *np.broadcast(first, second).shape[:-2], 9
+    )
     axis = relative @ _SKEW.T / 2
     return axis, np.arctan2(np.sqrt(np.square(axis).sum(axis=-1)), (relative[..., ::4].sum(axis=-1) - 1) / 2)
 

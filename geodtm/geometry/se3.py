@@ -7,7 +7,14 @@ from kornia.geometry.conversions import vector_to_skew_symmetric_matrix
 from kornia.geometry.linalg import compose_transformations, inverse_transformation, transform_points
 from torch import Tensor
 
-__all__ = ["compose_transformations", "inverse_transformation", "pose_from", "small_motion", "to_object", "transform_points"]
+__all__ = [
+    "compose_transformations",
+    "inverse_transformation",
+    "pose_from",
+    "small_motion",
+    "to_object",
+    "transform_points",
+]
 
 
 def to_object(points_camera: Tensor, camera_from_object: Tensor, diagonal: Tensor) -> Tensor:

@@ -27,7 +27,12 @@ def weighted_max(features: np.ndarray, index: np.ndarray, weights: np.ndarray, o
 
 @kernel
 def weighted_max_backward(
-    features: np.ndarray, index: np.ndarray, weights: np.ndarray, out: np.ndarray, pull: np.ndarray, gradient: np.ndarray
+    features: np.ndarray,
+    index: np.ndarray,
+    weights: np.ndarray,
+    out: np.ndarray,
+    pull: np.ndarray,
+    gradient: np.ndarray,
 ) -> None:
     """Add `pull`, the gradient of `out`, to the first neighbour that reaches each maximum."""
     batch, queries, k = index.shape
@@ -36,7 +41,10 @@ def weighted_max_backward(
     for b in range(batch):
         for n in range(queries):
             for c in range(0, channels, WIDTH):
-                best, unclaimed = load(out, (b * queries + n) * channels + c), load(pull, (b * queries + n) * channels + c)
+                best, unclaimed = (
+                    load(out, (b * queries + n) * channels + c),
+                    load(pull, (b * queries + n) * channels + c),
+                )
                 for j in range(k):
                     at, weight = (b * rows + index[b, n, j]) * channels + c, splat(weights[b, n, j])
                     claimed = if_below(load(features, at) * weight, best, zero, unclaimed)

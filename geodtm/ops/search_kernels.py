@@ -37,7 +37,14 @@ def _rank(values: np.ndarray, count: int, ranks: np.ndarray) -> None:
 
 @inlined
 def _measure(
-    point: tuple, pool: np.ndarray, level: int, padded: int, k: int, squared: np.ndarray, minima: np.ndarray, ranks: np.ndarray
+    point: tuple,
+    pool: np.ndarray,
+    level: int,
+    padded: int,
+    k: int,
+    squared: np.ndarray,
+    minima: np.ndarray,
+    ranks: np.ndarray,
 ) -> np.float32:
     """Fill `squared` with the distances to the candidates of `level`, and return a bound on the k-th smallest."""
     x, y, z = splat(point[0]), splat(point[1]), splat(point[2])
@@ -99,7 +106,12 @@ def _search_cloud(query: np.ndarray, cloud: np.ndarray, index: np.ndarray, dista
     pool, names = np.empty((levels, 3, room), np.float32), np.empty((levels, room), np.int32)
     pool[0] = _FAR
     for row in range(len(cloud)):
-        pool[0, 0, row], pool[0, 1, row], pool[0, 2, row], names[0, row] = cloud[row, 0], cloud[row, 1], cloud[row, 2], row
+        pool[0, 0, row], pool[0, 1, row], pool[0, 2, row], names[0, row] = (
+            cloud[row, 0],
+            cloud[row, 1],
+            cloud[row, 2],
+            row,
+        )
     minima = np.empty(_round_up(2 * k, 2 * WIDTH), np.float32)
     squared, close = np.empty(room, np.float32), np.empty(room, np.float32)
     found, ranks = np.empty(room, np.int64), np.empty(room + len(minima), np.int32)
@@ -173,7 +185,10 @@ def farthest(points: np.ndarray, count: int) -> np.ndarray:
                 distance, old = dx * dx + dy * dy + dz * dz, load(gap, start)
                 distance = if_below(distance, old, distance, old)
                 store(gap, start, distance)
-                where, best = if_below(best, distance, splat(np.int32(start)), where), if_below(best, distance, distance, best)
+                where, best = (
+                    if_below(best, distance, splat(np.int32(start)), where),
+                    if_below(best, distance, distance, best),
+                )
             store(widest, 0, best)
             store(places, 0, where)
             winner = 0

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from geodtm.jit import inlined, kernel
-from geodtm.stages.view import View, depth_noise
+from geodtm.view import View, depth_noise
 
 _EDGE_ON = 0.15  # points that face the camera less than this are not expected to be seen
 _NORMAL_AGREEMENT = 0.5
@@ -58,12 +58,16 @@ def align(
     """
     schedule, held = np.array(levels, float), pose if anchor is None else anchor
     arrays = np.array(pose, float, order="C"), np.array(held, float, order="C")
-    return _align(surfels, view.points, view.normals, view.colours, view.intrinsics, *arrays, scale, schedule, *stiffness)
+    return _align(
+        surfels, view.points, view.normals, view.colours, view.intrinsics, *arrays, scale, schedule, *stiffness
+    )
 
 
 def measure_fit(surfels: np.ndarray, view: View, pose: np.ndarray, tolerance: float) -> Fit:
     """`tolerance` is in metres; the sensor's noise is added to it."""
-    return Fit(*_measure_fit(surfels, view.points, view.colours, view.intrinsics, np.array(pose, float, order="C"), tolerance))
+    return Fit(
+        *_measure_fit(surfels, view.points, view.colours, view.intrinsics, np.array(pose, float, order="C"), tolerance)
+    )
 
 
 @inlined
@@ -95,7 +99,14 @@ def cell_of(point: tuple, intrinsics: np.ndarray, points: np.ndarray) -> tuple[i
 
 @inlined
 def _nearest_cell(
-    point: tuple, normal: tuple, row: int, column: int, search: int, reach: float, points: np.ndarray, normals: np.ndarray
+    point: tuple,
+    normal: tuple,
+    row: int,
+    column: int,
+    search: int,
+    reach: float,
+    points: np.ndarray,
+    normals: np.ndarray,
 ) -> tuple[int, int]:
     """Among 3×3 cells `search` apart, the nearest within `reach` whose normal agrees; or (-1, -1)."""
     best, found, step = reach * reach, (-1, -1), max(search, 1)
@@ -198,7 +209,11 @@ def _match(
         gap = points[r, c, 0] - point[0], points[r, c, 1] - point[1], points[r, c, 2] - point[2]
         lever = (point[0] - pose[0, 3]) / scale, (point[1] - pose[1, 3]) / scale, (point[2] - pose[2, 3]) / scale
         # The mean of both normals cancels the surface's curvature between the two points.
-        plane = (normal[0] + normals[r, c, 0]) / 2, (normal[1] + normals[r, c, 1]) / 2, (normal[2] + normals[r, c, 2]) / 2
+        plane = (
+            (normal[0] + normals[r, c, 0]) / 2,
+            (normal[1] + normals[r, c, 1]) / 2,
+            (normal[2] + normals[r, c, 2]) / 2,
+        )
         residual = plane[0] * gap[0] + plane[1] * gap[1] + plane[2] * gap[2]
         root_weight = np.sqrt(facing) / (1 + (2.5 * residual / reach) ** 2)
         count = _add_row(rows, count, lever, plane, residual / scale, root_weight)
@@ -210,12 +225,16 @@ def _match(
             count = _add_row(rows, count, lever, inward, half_way / scale, _OUTLINE_WEIGHT * root_weight)
         elif level[4] > 0 and facing > 0.35:
             pull = level[4] * root_weight
-            count = _add_colour_rows(rows, count, surfels, at, point, lever, points, colours, intrinsics, scale, reach, pull)
+            count = _add_colour_rows(
+                rows, count, surfels, at, point, lever, points, colours, intrinsics, scale, reach, pull
+            )
     return count
 
 
 @kernel
-def _solve(rows: np.ndarray, count: int, pose: np.ndarray, anchor: np.ndarray, scale: float, stiffness: tuple) -> np.ndarray:
+def _solve(
+    rows: np.ndarray, count: int, pose: np.ndarray, anchor: np.ndarray, scale: float, stiffness: tuple
+) -> np.ndarray:
     system = np.zeros((6, 7))
     for at in range(count):
         for i in range(6):
@@ -275,7 +294,12 @@ def _align(
 
 @kernel
 def _measure_fit(
-    surfels: np.ndarray, points: np.ndarray, colours: np.ndarray, intrinsics: np.ndarray, pose: np.ndarray, tolerance: float
+    surfels: np.ndarray,
+    points: np.ndarray,
+    colours: np.ndarray,
+    intrinsics: np.ndarray,
+    pose: np.ndarray,
+    tolerance: float,
 ) -> tuple[float, float, float, float, float]:
     total = matched = contradicted = hidden = closeness = discoloured = 0.0
     for at in range(len(surfels)):

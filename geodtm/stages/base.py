@@ -89,9 +89,15 @@ class Refinement:
     def start(self, frame: Frame, observation: Observation, rng: np.random.Generator) -> Any:
         return None
 
-    def refine(self, frame: Frame, observation: Observation, prediction: Prediction, state: Any) -> tuple[np.ndarray, float]:
+    def refine(
+        self, frame: Frame, observation: Observation, prediction: Prediction, state: Any
+    ) -> tuple[np.ndarray, float]:
         """The pose, and the confidence in it."""
         return observation.target.pose, observation.confidence
 
     def update(self, frame: Frame, observation: Observation, state: Any) -> None:
         """Called after `refine` with the final estimate, unless the object is lost."""
+
+    def surface(self, state: Any) -> np.ndarray:
+        """What is remembered of the object's surface (M, 9): points, normals and colours."""
+        return np.empty((0, 9))

@@ -14,7 +14,7 @@ from geodtm.ops import get_ops
 from geodtm.records import Frame
 from geodtm.stages.base import Cropper
 from geodtm.stages.records import Crop, Target
-from geodtm.stages.view import view_of_ball
+from geodtm.view import view_of_ball
 
 _FEWEST_POINTS = 8
 

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from geodtm.optional import import_open3d
-from geodtm.records import EmptyStartError, Frame
+from geodtm.records import Frame
 from geodtm.stages.base import Refinement
-from geodtm.stages.records import Observation, Prediction, Target
-from geodtm.stages.view import view_of_ball
+from geodtm.stages.records import Observation, Prediction
+from geodtm.starting import EmptyStartError
+from geodtm.view import mask_at, view_of_ball
 
 _LEVELS = ((0.05, 0.25), (0.025, 0.06))  # voxel size and reach, in box diagonals
 _CELLS, _RADIUS = 120, 0.9
@@ -30,15 +31,19 @@ class IcpRefinement(Refinement):
         target = observation.target
         half = target.size / 2 + self.margin * target.diagonal
         box = self.open3d.geometry.AxisAlignedBoundingBox(-half, half)
-        model = [cloud.transform(np.linalg.inv(target.pose)).crop(box) for cloud in self._clouds(frame, target)]
+        model = [cloud.transform(np.linalg.inv(target.pose)).crop(box) for cloud in self._clouds(frame, observation)]
         if not model[-1].has_points():
-            raise EmptyStartError.of(frame.depth, target.pose[:3, 3], target.diagonal)
+            raise EmptyStartError(
+                "The start box holds no points, though there are some near it. Check the pose and the size."
+            )
         return model
 
-    def refine(self, frame: Frame, observation: Observation, prediction: Prediction, state: Any) -> tuple[np.ndarray, float]:
+    def refine(
+        self, frame: Frame, observation: Observation, prediction: Prediction, state: Any
+    ) -> tuple[np.ndarray, float]:
         registration, target = self.open3d.pipelines.registration, observation.target
         pose, criteria = target.pose, registration.ICPConvergenceCriteria(1e-5, 1e-5, 15)
-        for model, scene, (_, reach) in zip(state, self._clouds(frame, target), _LEVELS):
+        for model, scene, (_, reach) in zip(state, self._clouds(frame, observation), _LEVELS):
             if min(len(model.points), len(scene.points)) < _FEWEST_POINTS:
                 return target.pose, 0.0
             scene.estimate_normals(self.open3d.geometry.KDTreeSearchParamKNN(16))
@@ -47,9 +52,12 @@ class IcpRefinement(Refinement):
             pose = np.array(result.transformation)
         return pose, result.fitness
 
-    def _clouds(self, frame: Frame, target: Target) -> list[Any]:
+    def _clouds(self, frame: Frame, observation: Observation) -> list[Any]:
+        target = observation.target
         centre, radius = target.pose[:3, 3], _RADIUS * target.diagonal
         points = view_of_ball(frame, centre, radius, _CELLS).points.reshape(-1, 3).astype(float)
         near = points[(points[:, 2] > 0) & (np.abs(points[:, 2] - centre[2]) < radius)]
+        if observation.mask is not None:
+            near = near[mask_at(observation.mask, near, frame.intrinsics)]
         cloud = self.open3d.geometry.PointCloud(self.open3d.utility.Vector3dVector(near))
         return [cloud.voxel_down_sample(voxel * target.diagonal) for voxel, _ in _LEVELS]

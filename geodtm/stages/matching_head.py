@@ -79,7 +79,10 @@ class MatchingHead(Head):
             label, plane_trust, point_trust = decide(evidence).float().unbind(2)
             logit = rounds.logits[0] + label
             probability = logit.sigmoid()
-            weights = probability * functional.softplus(plane_trust + 1), probability * functional.softplus(point_trust - 2)
+            weights = (
+                probability * functional.softplus(plane_trust + 1),
+                probability * functional.softplus(point_trust - 2),
+            )
             with torch.autocast(points.device.type, enabled=False):
                 step = fit_small_motion(points, match, plane, *weights, damping)
                 # Each round answers for its own step only.
@@ -123,7 +126,9 @@ class MatchingHead(Head):
         return {name: torch.stack(values).mean() for name, values in terms.items() if values}
 
 
-def _match(query: Tensor, points: Tensor, normals: Tensor, memory: Tensor, scales: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _match(
+    query: Tensor, points: Tensor, normals: Tensor, memory: Tensor, scales: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
     """Each point's soft match, the normal that they share, and cues to the match's worth.
 
     The affinity is descriptor·descriptor − distance²/(2·reach²) + normal·normal + log label, each with its weight.

@@ -24,9 +24,15 @@ class Network(nn.Module):
         channels, shared = {}, {"ops": config["ops"], "categories": list(categories)}
         for name, branch in config["branches"].items():
             if set(branch) != {"encoder", "temporal"}:
-                raise InputError(f"The branch '{name}' must have the keys encoder and temporal, but has {list(branch)}.")
+                raise InputError(
+                    f"The branch '{name}' must have the keys encoder and temporal, but has {list(branch)}."
+                )
             self.encoders[name] = encoder = build("encoder", branch["encoder"], Encoder, **shared, branch=name)
-            widths = {"point_channels": encoder.point_channels, "rgb_channels": encoder.rgb_channels, "out_channels": encoder.refined_channels}
+            widths = {
+                "point_channels": encoder.point_channels,
+                "rgb_channels": encoder.rgb_channels,
+                "out_channels": encoder.refined_channels,
+            }
             self.temporals[name] = temporal = build("temporal", branch["temporal"], Temporal, **shared, **widths)
             channels[name] = temporal.out_channels
         self.head = build("head", config["head"], Head, **shared, channels=channels)

@@ -10,7 +10,7 @@ from geodtm.geometry.poses import nearest_rigid, pose_from, rotation_error
 from geodtm.records import Frame
 from geodtm.stages.alignment import Level, align, measure_fit
 from geodtm.stages.records import Target
-from geodtm.stages.view import View, view_of_frame
+from geodtm.view import View, view_of_frame
 
 _CELLS = 64
 _SURFELS, _FEWEST_SURFELS = 700, 100
@@ -49,7 +49,9 @@ class Odometry:
             keyframe = min(self._keyframes, key=lambda keyframe: _view_change(keyframe, expected))
             matched, found = _locate(keyframe, view, expected)
             if matched < _WELL_COVERED and keyframe is not self._keyframes[-1]:
-                matched, found = max((matched, found), _locate(self._keyframes[-1], view, found), key=lambda pair: pair[0])
+                matched, found = max(
+                    (matched, found), _locate(self._keyframes[-1], view, found), key=lambda pair: pair[0]
+                )
         followed = matched >= _FOLLOWED
         self.camera_from_world = nearest_rigid(found) if followed else previous
         self._last_step = self.camera_from_world @ np.linalg.inv(previous)

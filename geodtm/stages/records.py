@@ -25,7 +25,9 @@ class Batched:
         return cls(*(torch.cat(column) if isinstance(column[0], Tensor) else sum(column, ()) for column in columns))
 
     def to(self: Record, device: torch.device) -> Record:
-        return replace(self, **{key: value.to(device) for key, value in vars(self).items() if isinstance(value, Tensor)})
+        return replace(
+            self, **{key: value.to(device) for key, value in vars(self).items() if isinstance(value, Tensor)}
+        )
 
 
 @dataclass(frozen=True)
@@ -142,9 +144,11 @@ class Observation:
 
     Attributes:
         points: (N, 3) in camera space, with `object_probability` (N,); both None if no head labelled any.
+        mask: bool (H, W), if the user gave one.
     """
 
     target: Target
     confidence: float
     points: np.ndarray | None = None
     object_probability: np.ndarray | None = None
+    mask: np.ndarray | None = None

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from geodtm.stages.view import depth_noise
+from geodtm.view import depth_noise
 
 _MERIT_MARGIN = 0.04  # how much worse the resting pose may fit than the free one
 _DRIFT = 0.02  # box diagonals by which the object may creep through the scene

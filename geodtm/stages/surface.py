@@ -6,7 +6,7 @@ import numpy as np
 
 from geodtm.jit import kernel
 from geodtm.stages.alignment import cell_of, placed
-from geodtm.stages.view import View, depth_noise
+from geodtm.view import View, depth_noise
 
 _VOXEL = 0.028  # box diagonals
 _MAX_SURFELS = 5000
@@ -44,14 +44,18 @@ class Surface:
 
 
 @kernel
-def _in_box(points: np.ndarray, normals: np.ndarray, colours: np.ndarray, pose: np.ndarray, half: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _in_box(
+    points: np.ndarray, normals: np.ndarray, colours: np.ndarray, pose: np.ndarray, half: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     chosen, surfels, count = np.empty_like(points), np.empty((len(points), 9), np.float32), 0
     for at in range(len(points)):
         within = normals[at, 2] != 0
         x, y, z = points[at, 0] - pose[0, 3], points[at, 1] - pose[1, 3], points[at, 2] - pose[2, 3]
         for k in range(3):
             chosen[count, k], surfels[count, k] = points[at, k], x * pose[0, k] + y * pose[1, k] + z * pose[2, k]
-            surfels[count, 3 + k] = normals[at, 0] * pose[0, k] + normals[at, 1] * pose[1, k] + normals[at, 2] * pose[2, k]
+            surfels[count, 3 + k] = (
+                normals[at, 0] * pose[0, k] + normals[at, 1] * pose[1, k] + normals[at, 2] * pose[2, k]
+            )
             surfels[count, 6 + k] = colours[at, k]
             within &= abs(surfels[count, k]) < half[k]
         count += within
@@ -105,7 +109,11 @@ def _merge(
     voxel: float,
 ) -> int:
     for row in range(len(new)):
-        i, j, k = int((new[row, 0] + half[0]) / voxel), int((new[row, 1] + half[1]) / voxel), int((new[row, 2] + half[2]) / voxel)
+        i, j, k = (
+            int((new[row, 0] + half[0]) / voxel),
+            int((new[row, 1] + half[1]) / voxel),
+            int((new[row, 2] + half[2]) / voxel),
+        )
         at = _surfel_along_normal(surfels, slots, new, row, half, voxel)
         if object_probability[row] < _SURELY_OBJECT:
             if at >= 0 and object_probability[row] < _SURELY_NOT:
@@ -115,7 +123,11 @@ def _merge(
             for part in range(9):
                 surfels[at, part] += (new[row, part] - surfels[at, part]) / weights[at]
             length = np.sqrt(surfels[at, 3] ** 2 + surfels[at, 4] ** 2 + surfels[at, 5] ** 2)
-            surfels[at, 3], surfels[at, 4], surfels[at, 5] = surfels[at, 3] / length, surfels[at, 4] / length, surfels[at, 5] / length
+            surfels[at, 3], surfels[at, 4], surfels[at, 5] = (
+                surfels[at, 3] / length,
+                surfels[at, 4] / length,
+                surfels[at, 5] / length,
+            )
         elif at < 0 and slots[i, j, k] < 0 and count < len(surfels):
             surfels[count], weights[count], slots[i, j, k] = new[row], 1, count
             homes[count, 0], homes[count, 1], homes[count, 2] = i, j, k
@@ -124,7 +136,9 @@ def _merge(
 
 
 @kernel
-def _surfel_along_normal(surfels: np.ndarray, slots: np.ndarray, new: np.ndarray, row: int, half: np.ndarray, voxel: float) -> int:
+def _surfel_along_normal(
+    surfels: np.ndarray, slots: np.ndarray, new: np.ndarray, row: int, half: np.ndarray, voxel: float
+) -> int:
     """The surfel facing the same way in this voxel or the next along the normal, so that noise builds no second skin."""
     for step in (0.0, -0.9, 0.9):
         i = int((new[row, 0] + half[0]) / voxel + step * new[row, 3])

@@ -12,13 +12,14 @@ import torch
 
 from geodtm.geometry.poses import pose_from, rotation_error, turn
 from geodtm.ops import get_ops
-from geodtm.records import EmptyStartError, Frame
+from geodtm.records import Frame
 from geodtm.stages.alignment import Fit, Level, align, measure_fit
 from geodtm.stages.base import Refinement
 from geodtm.stages.records import Observation, Prediction
 from geodtm.stages.resting import RestingTest
 from geodtm.stages.surface import Surface
-from geodtm.stages.view import View, view_of_ball
+from geodtm.starting import EmptyStartError
+from geodtm.view import View, view_of_ball
 
 # Lengths are in box diagonals.
 _CELLS, _VIEW_RADIUS, _VIEW_SLACK = 64, 0.7, 0.15
@@ -59,21 +60,25 @@ class SurfaceRefinement(Refinement):
 
     def start(self, frame: Frame, observation: Observation, rng: np.random.Generator) -> _State:
         pose, size, diagonal = observation.target.pose, observation.target.size, observation.target.diagonal
-        state = _State(Surface(size, _BOX_MARGIN), RestingTest(pose, diagonal), rng, _view(frame, pose, diagonal))
+        state = _State(Surface(size, _BOX_MARGIN), RestingTest(pose, diagonal), rng, _view(frame, pose, observation))
         self._grow(observation, state)
         if len(state.surface.surfels) < _FEWEST_SURFELS:
             # The user's box outranks a network that sees no object in it.
             self._grow(Observation(observation.target, 1.0), state)
         if len(state.surface.surfels) == 0:
-            raise EmptyStartError.of(frame.depth, pose[:3, 3], diagonal)
+            raise EmptyStartError(
+                "The start box holds no surface, though there is some near it. Check the pose and the size."
+            )
         return state
 
-    def refine(self, frame: Frame, observation: Observation, prediction: Prediction, state: _State) -> tuple[np.ndarray, float]:
+    def refine(
+        self, frame: Frame, observation: Observation, prediction: Prediction, state: _State
+    ) -> tuple[np.ndarray, float]:
         surfels, proposed, diagonal = state.surface.surfels, observation.target.pose, state.surface.diagonal
-        usual_view = _view(frame, proposed, diagonal)
+        usual_view = _view(frame, proposed, observation)
 
         def attempt(start: np.ndarray, levels: tuple[Level, ...], stiffness: tuple[float, float] = _FREE) -> _Attempt:
-            view = usual_view if _offset(start, proposed) < _VIEW_SLACK * diagonal else _view(frame, start, diagonal)
+            view = usual_view if _offset(start, proposed) < _VIEW_SLACK * diagonal else _view(frame, start, observation)
             pose = align(surfels, view, start, diagonal, levels, stiffness)
             return _Attempt(pose, measure_fit(surfels, view, pose, _TOLERANCE * diagonal), view)
 
@@ -82,7 +87,10 @@ class SurfaceRefinement(Refinement):
             if best.fit.merit >= _GOOD_MERIT:
                 break
             other = attempt(start, _WIDE)
-            jumped = _offset(other.pose, start) > _JUMP_OFFSET * diagonal or rotation_error(other.pose, best.pose) > _JUMP_ANGLE
+            jumped = (
+                _offset(other.pose, start) > _JUMP_OFFSET * diagonal
+                or rotation_error(other.pose, best.pose) > _JUMP_ANGLE
+            )
             # Part of an object fits in many places, so a pose far from the expected ones has to fit well.
             if other.fit.merit > max(best.fit.merit + _CLEARLY_BETTER, _GOOD_MERIT * jumped):
                 best = other
@@ -101,6 +109,9 @@ class SurfaceRefinement(Refinement):
         if observation.confidence >= _SURE:
             self._grow(observation, state)
 
+    def surface(self, state: _State) -> np.ndarray:
+        return state.surface.surfels
+
     def _other_starts(self, prediction: Prediction, state: _State) -> Iterator[np.ndarray]:
         tried: list[np.ndarray] = []
         for pose in (prediction.pose, *prediction.alternatives):
@@ -115,14 +126,19 @@ class SurfaceRefinement(Refinement):
     def _grow(self, observation: Observation, state: _State) -> None:
         points, surfels = state.surface.candidates(state.view, observation.target.pose)
         probability = np.ones(len(points), np.float32)
-        if observation.points is not None and observation.object_probability is not None and len(points):
+        if (
+            observation.mask is None
+            and observation.points is not None
+            and observation.object_probability is not None
+            and len(points)
+        ):
             near = self.ops.nearest(torch.from_numpy(points[None]), torch.from_numpy(observation.points[None]), 2)
             probability = observation.object_probability[near.index[0].numpy().T].mean(axis=0)
         state.surface.absorb(surfels, probability, state.view, observation.target.pose)
 
 
-def _view(frame: Frame, pose: np.ndarray, diagonal: float) -> View:
-    return view_of_ball(frame, pose[:3, 3], _VIEW_RADIUS * diagonal, _CELLS)
+def _view(frame: Frame, pose: np.ndarray, observation: Observation) -> View:
+    return view_of_ball(frame, pose[:3, 3], _VIEW_RADIUS * observation.target.diagonal, _CELLS, observation.mask)
 
 
 def _offset(first: np.ndarray, second: np.ndarray) -> float:

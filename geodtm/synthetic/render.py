@@ -66,7 +66,11 @@ def _edge(points: np.ndarray, a: int, b: int) -> tuple[float, float, float]:
 def _span(points: np.ndarray, a: int, b: int, c: int, axis: int, low: int, high: int) -> tuple[int, int]:
     if min(points[a, 2], points[b, 2], points[c, 2]) < _NEAR:
         return low, high
-    first, second, third = points[a, axis] / points[a, 2], points[b, axis] / points[b, 2], points[c, axis] / points[c, 2]
+    first, second, third = (
+        points[a, axis] / points[a, 2],
+        points[b, axis] / points[b, 2],
+        points[c, axis] / points[c, 2],
+    )
     return max(low, int(np.ceil(min(first, second, third)))), min(high, int(np.floor(max(first, second, third))) + 1)
 
 

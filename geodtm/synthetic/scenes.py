@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
+from geodtm.geometry.cameras import pinhole
 from geodtm.geometry.poses import look_at, pose_from, turn, unit
 from geodtm.synthetic.hand import gripping_hand
 from geodtm.synthetic.meshes import Mesh, box_projection, painted
@@ -179,7 +180,7 @@ def _occluder(rng: np.random.Generator, subject: Body, camera: np.ndarray) -> Bo
 def _intrinsics(rng: np.random.Generator, recipe: Recipe) -> np.ndarray:
     fx = recipe.width * rng.uniform(*recipe.focal)
     cx, cy = (np.array([recipe.width, recipe.height]) - 1) / 2 + rng.normal(0, 0.01 * recipe.width, 2)
-    return np.array([[fx, 0, cx], [0, fx * rng.uniform(0.99, 1.01), cy], [0, 0, 1]]).round(4)
+    return pinhole(fx, fx * rng.uniform(0.99, 1.01), cx, cy).round(4)
 
 
 def _lights(rng: np.random.Generator, recipe: Recipe, camera: np.ndarray) -> list[Light]:

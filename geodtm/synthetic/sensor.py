@@ -14,7 +14,9 @@ _BASELINE = 0.075
 class Sensor:
     """One camera, whose flaws are drawn once. `noise` and `blur` scale them; at 0 they are absent."""
 
-    def __init__(self, rng: np.random.Generator, shape: tuple[int, int], focal: float, noise: float, blur: float) -> None:
+    def __init__(
+        self, rng: np.random.Generator, shape: tuple[int, int], focal: float, noise: float, blur: float
+    ) -> None:
         self.rng, self.shape, self.focal = rng, shape, focal
         self.depth_noise = noise * rng.uniform(0.3, 1.5)
         self.disparity_step = noise * rng.choice([0, 1 / 348, 1 / 700])

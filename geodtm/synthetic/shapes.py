@@ -88,7 +88,11 @@ def _handled_vessel(rng: np.random.Generator) -> list[Surface]:
     (body,) = _vessel(rng)
     angle = np.linspace(-np.pi / 2, np.pi / 2, 9)
     wall = body.vertices[np.abs(body.vertices[:, 1] - 0.5) < 0.2, 0].max()
-    loop = [0.85 * wall + rng.uniform(0.3, 0.5) * np.cos(angle), 0.55 + rng.uniform(0.2, 0.36) * np.sin(angle), 0 * angle]
+    loop = [
+        0.85 * wall + rng.uniform(0.3, 0.5) * np.cos(angle),
+        0.55 + rng.uniform(0.2, 0.36) * np.sin(angle),
+        0 * angle,
+    ]
     return [body, tube(np.stack(loop, axis=1), rng.uniform(0.035, 0.08))]
 
 

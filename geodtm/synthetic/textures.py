@@ -67,5 +67,7 @@ def printed(rng: np.random.Generator) -> np.ndarray:
 
 
 def random_texture(rng: np.random.Generator, plain_share: float) -> np.ndarray:
-    kind = plain if rng.random() < plain_share else (printed, printed, printed, mottled, mottled, tiled)[rng.integers(6)]
+    kind = (
+        plain if rng.random() < plain_share else (printed, printed, printed, mottled, mottled, tiled)[rng.integers(6)]
+    )
     return kind(rng).clip(0, 1)

@@ -30,6 +30,7 @@ class Loop:
     start_passes: int
     lost_below: float
     admit: str
+    centred_camera: bool
 
     def __post_init__(self) -> None:
         if self.admit not in ("tracked", "always"):
@@ -87,7 +88,9 @@ class Pipeline:
         if category is None and len(self.categories) == 1:
             return next(iter(self.categories))
         problem = "need the object's category" if category is None else f"never saw the category '{category}'"
-        raise InputError(f"These weights {problem}. They know {', '.join(self.categories)}; realtime tracks any object.")
+        raise InputError(
+            f"These weights {problem}. They know {', '.join(self.categories)}; realtime tracks any object."
+        )
 
 
 def _checked(config: Config) -> Config:
@@ -117,4 +120,6 @@ def _device(name: str) -> torch.device:
     try:
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError, TypeError) as error:
-        raise InputError(f"The device '{name}' cannot be used: {str(error).splitlines()[0]}. Try device=cpu.") from error
+        raise InputError(
+            f"The device '{name}' cannot be used: {str(error).splitlines()[0]}. Try device=cpu."
+        ) from error

@@ -27,7 +27,9 @@ SHIPPED = Path(__file__).parents[1] / "weights"
 def save_tensors(path: Path, kind: tuple[str, int], tensors: Mapping[str, Tensor], **header: Any) -> None:
     metadata = {"geodtm": json.dumps({"format": kind[0], "version": kind[1], **header})}
     with replacing(path) as partial:
-        partial.write_bytes(save({name: value.detach().cpu().contiguous() for name, value in tensors.items()}, metadata))
+        partial.write_bytes(
+            save({name: value.detach().cpu().contiguous() for name, value in tensors.items()}, metadata)
+        )
 
 
 def read_header(path: Path, kind: tuple[str, int] = WEIGHTS_FORMAT) -> dict[str, Any]:

@@ -12,12 +12,12 @@ from torch.utils.data import Dataset
 from geodtm.errors import InputError
 from geodtm.evaluation.noise import PoseNoise
 from geodtm.geometry.boxes import inside
-from geodtm.geometry.cameras import project
 from geodtm.geometry.poses import axis_from_y, transform
 from geodtm.stages import Crop, Cropper, Prior, Target, Truth
 from geodtm.stages.records import Example
 from geodtm.training.settings import Settings
 from geodtm.training.windows import StoredTrack
+from geodtm.view import mask_at
 
 _FIRST_VISIBILITY = 0.4
 _LABEL_MARGIN = 0.05  # masks spill over depth edges, so a point must also lie this near the box, in diagonals
@@ -70,7 +70,9 @@ class ClipBatches(Dataset):
         box_error, size = settings.box_noise.draw(rng, track.size @ upright[:3, :3])
         channels, tone = torch.from_numpy(rng.permutation(3)), rng.normal(0, settings.colour_jitter)
         for index, (frame, mask) in zip(frames, stored.read(frames.tolist())):
-            true = Target(track.poses[index] @ upright @ box_error, size, track.symmetry_axis is not None, track.category)
+            true = Target(
+                track.poses[index] @ upright @ box_error, size, track.symmetry_axis is not None, track.category
+            )
             prior = _disturbed(true, settings.prior_noise if clip else settings.start_noise, rng)
             settled = _disturbed(true, settings.history_noise, rng) if clip else prior
             if (crop := self.cropper(frame, prior, rng)) is None:
@@ -79,10 +81,13 @@ class ClipBatches(Dataset):
                 gains = torch.from_numpy(np.exp(tone + rng.normal(0, settings.colour_jitter / 8, 3)).astype(np.float32))
                 crop = replace(crop, image=(crop.image[..., channels] * gains).clamp_(max=1))
             points = crop.points[0].numpy()
-            columns, rows = np.round(project(points, frame.intrinsics)).astype(int).T
-            near_box = inside(transform(np.linalg.inv(track.poses[index]), points), track.size, _LABEL_MARGIN * true.diagonal)
+            near_box = inside(
+                transform(np.linalg.inv(track.poses[index]), points), track.size, _LABEL_MARGIN * true.diagonal
+            )
             labels = true.as_prior()
-            truth = Truth(labels.pose, labels.size, torch.from_numpy(mask[rows, columns] & near_box)[None])
+            truth = Truth(
+                labels.pose, labels.size, torch.from_numpy(mask_at(mask, points, frame.intrinsics) & near_box)[None]
+            )
             clip.append(Example(crop, prior.as_prior(), truth, settled.as_prior()))
         return clip
 

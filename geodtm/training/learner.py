@@ -40,7 +40,9 @@ class Learner(LightningModule):
     def __init__(self, network: Network, settings: Settings, seed: int) -> None:
         super().__init__()
         self.network, self.settings, self.seed, self.done = network, settings, seed, 0
-        matrices = [weight for name, weight in network.named_parameters() if weight.ndim > 1 and name.endswith("weight")]
+        matrices = [
+            weight for name, weight in network.named_parameters() if weight.ndim > 1 and name.endswith("weight")
+        ]
         others = [weight for weight in network.parameters() if not any(weight is matrix for matrix in matrices)]
         groups = [{"params": matrices, "weight_decay": settings.weight_decay}, {"params": others, "weight_decay": 0}]
         self.optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.99), foreach=True)

@@ -15,11 +15,21 @@ from geodtm.errors import InputError
 from geodtm.files import reading, replacing
 from geodtm.tracking.weights import WEIGHTS_FILE, WEIGHTS_FORMAT, read_header, save_tensors
 from geodtm.training.learner import Learner
+from geodtm.visualization.plots import save_figure
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 CHECKPOINT_FORMAT = ("geodtm-checkpoint", 1)
 # A run may be resumed with other values of the keys that begin like this.
-_FREE_KEYS = ("device", "ops", "motion", "refinement", "loop", "training.steps", "training.checkpoint", "training.valid")
+_FREE_KEYS = (
+    "device",
+    "ops",
+    "motion",
+    "refinement",
+    "loop",
+    "training.steps",
+    "training.checkpoint",
+    "training.valid",
+)
 
 
 class RunFolder:
@@ -34,7 +44,9 @@ class RunFolder:
         checkpoint = self.path / CHECKPOINT_FILE
         if not checkpoint.exists():
             if (self.path / WEIGHTS_FILE).exists() or (self.path / "config.yaml").exists():
-                raise InputError(f"{self.path} holds results but no {CHECKPOINT_FILE} to resume from. Choose a new folder.")
+                raise InputError(
+                    f"{self.path} holds results but no {CHECKPOINT_FILE} to resume from. Choose a new folder."
+                )
             return
         header = read_header(checkpoint, CHECKPOINT_FORMAT)
         with reading(checkpoint, "a checkpoint that `geodtm train` wrote", SafetensorError, RuntimeError):
@@ -48,8 +60,14 @@ class RunFolder:
             learner.done, self.log = header["step"], header["log"]
 
     def _check_same_run(self, header: dict[str, Any]) -> None:
-        then, now = ({**side, "data": about["data"]} for side, about in [(header["config"], header), (self.config, self.about)])
-        changed = [f"{key} was {old}, not {new}" for key, (old, new) in differences(then, now).items() if not key.startswith(_FREE_KEYS)]
+        then, now = (
+            {**side, "data": about["data"]} for side, about in [(header["config"], header), (self.config, self.about)]
+        )
+        changed = [
+            f"{key} was {old}, not {new}"
+            for key, (old, new) in differences(then, now).items()
+            if not key.startswith(_FREE_KEYS)
+        ]
         if changed:
             raise InputError(f"{self.path} holds a different run: {'; '.join(changed[:5])}. Choose a new folder.")
 
@@ -82,8 +100,7 @@ class RunFolder:
                 axes.plot([row["step"] for row in rows], [row[name] for row in rows], ".-", label=name)
             axes.set(title=title, xlabel="step", ylim=(0, None))
             axes.legend()
-        with replacing(self.path / "curves.png") as partial:
-            figure.savefig(partial)
+        save_figure(figure, self.path / "curves.png")
 
     def _columns(self) -> list[str]:
         return list(dict.fromkeys(["step", *(name for row in self.log for name in row)]))

@@ -14,7 +14,8 @@ from lightning.pytorch import Trainer
 from torch.utils.data import DataLoader
 
 from geodtm.config import compose, recompose, resolve
-from geodtm.data.discovery import split_overrides, training_splits
+from geodtm.data.discovery import open_training_splits
+from geodtm.data.options import ReadOptions, split_overrides
 from geodtm.errors import InputError
 from geodtm.evaluation import evaluate
 from geodtm.parallel import usable_cores
@@ -48,7 +49,8 @@ def train(
     if config.get("head") is None or config.get("training") is None:
         raise InputError(f"The pipeline '{pipeline}' has nothing to train: it lacks a head or a `training` block.")
     settings, cache = Settings.from_config(resolve(config)["training"]), cache or out / "cache"
-    training_set, validation_set = (_having(category, part, data) for part in training_splits(data, cache, data_overrides))
+    options = ReadOptions(cache=cache, overrides=data_overrides)
+    training_set, validation_set = (_having(category, part, data) for part in open_training_splits(data, options))
     objects = [track for sequence in training_set for track in sequence.objects if category in (None, track.category)]
     categories = dict(sorted({track.category: track.symmetry_axis for track in objects if track.category}.items()))
     start = None if config["weights"] is None else find_weights(config, pipeline, overrides)
@@ -58,14 +60,18 @@ def train(
     stages = Pipeline({**config, **on_cpu}, read_header(start)["categories"] if start else categories)
     assert stages.network is not None and stages.cropper is not None
     if stages.category_use == "separate" and len(categories) > 1:
-        raise InputError(f"This size has one network for each category. Add --category with one of: {', '.join(categories)}.")
+        raise InputError(
+            f"This size has one network for each category. Add --category with one of: {', '.join(categories)}."
+        )
     for name in {track.category for track in objects}:
         stages.known_category(name)
     if start:
         load_weights(stages.network, start)
-    options = ["--seed", str(seed), *(["--category", category] if category else []), *overrides, *data_overrides]
+    words = ["--seed", str(seed), *(["--category", category] if category else []), *overrides, *data_overrides]
     about = {
-        "command": shlex.join(["geodtm", "train", data.name, "--pipeline", Path(pipeline).name, "--out", out.name, *options]),
+        "command": shlex.join(
+            ["geodtm", "train", data.name, "--pipeline", Path(pipeline).name, "--out", out.name, *words]
+        ),
         "categories": stages.categories,
         "data": {"sequences": len(training_set), "objects": len(objects), "category": category},
     }
@@ -81,12 +87,23 @@ def train(
     def validate() -> dict[str, float]:
         learner.eval()
         judged.device = learner.device
-        report = evaluate(lambda: Tracker(judged), validation_set[: settings.validation_clips], settings.validation_protocol, 0, category)
+        report = evaluate(
+            lambda: Tracker(judged),
+            validation_set[: settings.validation_clips],
+            settings.validation_protocol,
+            0,
+            category,
+        )
         learner.train()
         return report.overall
 
     tracks = store_windows(training_set, settings.window, cache, category)
-    _fit(learner, ClipBatches(tracks, stages.cropper, settings, stages.seed), Monitor(learner, folder, validate), stages.device)
+    _fit(
+        learner,
+        ClipBatches(tracks, stages.cropper, settings, stages.seed),
+        Monitor(learner, folder, validate),
+        stages.device,
+    )
     return folder.log[-1]
 
 

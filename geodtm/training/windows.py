@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
+import os
 from collections.abc import Sequence as Items
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from geodtm.errors import check_shape
 from geodtm.files import fingerprint, reading, replacing
 from geodtm.geometry.cameras import ball_window, window_intrinsics
 from geodtm.parallel import run_jobs
@@ -52,7 +54,9 @@ def store_windows(
             file = cache / f"windows-{key}.safetensors"
             tracks += [StoredTrack(sequence.objects[number], file, number) for number in numbers]
             jobs += [] if file.exists() else [(sequence, settings, file)]
-    run_jobs(_store_sequence, jobs, "Storing crops", None)
+    # The processes of a distributed run start at different places, and so share the work.
+    first = len(jobs) * int(os.environ.get("RANK", 0)) // int(os.environ.get("WORLD_SIZE", 1))
+    run_jobs(_store_sequence, jobs[first:] + jobs[:first], "Storing crops", None)
     return tracks
 
 
@@ -61,9 +65,12 @@ def _digest(values: np.ndarray) -> str:
 
 
 def _store_sequence(sequence: Sequence, settings: WindowSettings, file: Path) -> None:
+    if file.exists():
+        return
     tensors = {}
     for index, frame in enumerate(sequence):
         ids = sequence.mask(index)
+        check_shape(f"The mask of frame {sequence.frame_names[index]} in {sequence.path}", ids.shape, frame.depth.shape)
         for number, track in enumerate(sequence.objects):
             if track.known[index]:
                 radius = settings.radius * float(np.linalg.norm(track.size))
@@ -73,7 +80,9 @@ def _store_sequence(sequence: Sequence, settings: WindowSettings, file: Path) ->
         partial.write_bytes(save(tensors))
 
 
-def _window(frame: Frame, ids: np.ndarray, mask_id: int, centre: np.ndarray, radius: float, pixels: int) -> list[np.ndarray]:
+def _window(
+    frame: Frame, ids: np.ndarray, mask_id: int, centre: np.ndarray, radius: float, pixels: int
+) -> list[np.ndarray]:
     """Every few pixels of the ball's image, so that the geometry stays exact."""
     middle, half_side = ball_window(centre, radius, frame.intrinsics)
     stride, last = max(1, math.ceil(2 * half_side / pixels)), np.array(ids.shape[::-1]) - 1

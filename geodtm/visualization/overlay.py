@@ -47,7 +47,9 @@ def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
     return ImageFont.load_default(size)
 
 
-def _draw_segments(image: Image.Image, segments: np.ndarray, intrinsics: np.ndarray, colour: Colour, width: float) -> None:
+def _draw_segments(
+    image: Image.Image, segments: np.ndarray, intrinsics: np.ndarray, colour: Colour, width: float
+) -> None:
     """Smooth lines for camera-space segments (n, 2, 3), cut off where they pass behind the camera."""
     segments = segments[segments[..., 2].max(axis=1) > _NEAR]
     if len(segments) == 0:

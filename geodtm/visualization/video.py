@@ -22,7 +22,16 @@ class VideoWriter:
         if self._pipe is None:
             self._shape = picture.shape
             # H.264 needs even sides.
-            options = ["-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-preset", "superfast", "-crf", "22", "-movflags", "+faststart"]
+            options = [
+                "-vf",
+                "pad=ceil(iw/2)*2:ceil(ih/2)*2",
+                "-preset",
+                "superfast",
+                "-crf",
+                "22",
+                "-movflags",
+                "+faststart",
+            ]
             self._pipe = imageio_ffmpeg.write_frames(
                 str(self.path.absolute()),
                 picture.shape[1::-1],
@@ -34,7 +43,9 @@ class VideoWriter:
             )
             self._pipe.send(None)
         if picture.shape != self._shape:
-            raise InputError(f"{self.path} has pictures of shape {self._shape}, and cannot take one of {picture.shape}.")
+            raise InputError(
+                f"{self.path} has pictures of shape {self._shape}, and cannot take one of {picture.shape}."
+            )
         self._pipe.send(np.ascontiguousarray(picture))
 
     def close(self) -> None:

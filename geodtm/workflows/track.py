@@ -1,77 +1,203 @@
-"""Tracking one object through a recording."""
+"""Tracking objects through a recording, in one pass."""
 
 from __future__ import annotations
 
 import time
-from collections import deque
-from collections.abc import Generator
+from collections import abc, deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from statistics import median
-from typing import Any
+
+import numpy as np
 
 from geodtm.config import to_yaml
-from geodtm.data.results import POSES_FOLDER, TABLE_FILE, TrackWriter
+from geodtm.data.results import POSES_FOLDER, TABLE_FILE, TRAJECTORY_FILE, TrackWriter, read_table, write_surface
 from geodtm.errors import InputError
+from geodtm.files import read_json, write_json
+from geodtm.optional import import_rerun
 from geodtm.parallel import progress
-from geodtm.records import Frame, Sequence
+from geodtm.records import Estimate, Frame, Sequence
 from geodtm.tracking import Tracker
+from geodtm.tracking.masks import id_in_box
 from geodtm.visualization import draw
+from geodtm.visualization.rerun_log import RerunLog
 from geodtm.visualization.video import VideoWriter
 from geodtm.workflows.outputs import check_free, clear
+from geodtm.workflows.subjects import Subject
 
-VIDEO_FILE, CONFIG_FILE = "overlay.mp4", "config.yaml"
-RESULTS = (POSES_FOLDER, TABLE_FILE, VIDEO_FILE, CONFIG_FILE)
-_RESULTS_HEADER = "# geodtm-track version 1\n"
+RUN_FILE, RUN_FORMAT = "run.json", ("geodtm-track", 1)
+VIDEO_FILE, CONFIG_FILE, RERUN_FILE = "overlay.mp4", "config.yaml", "recording.rrd"
+PLOT_FILE, SURFACE_FILE = "trajectory.png", "surface.ply"
 _READ_AHEAD = 4
+_USUAL_RATE = 30.0
 
 
-@dataclass(frozen=True)
+@dataclass
 class TrackSummary:
-    frames: int
-    lost: int
-    step_ms: float  # the median time of `Tracker.step`
+    frames: int = 0
+    lost: dict[str, int] = field(default_factory=dict)  # frames, for each object
+    unreadable: int = 0
+    masked: bool = False  # whether the recording's masks were used
+    step_ms: float = 0.0  # the median time of `Tracker.step`
+
+
+@dataclass
+class _Followed:
+    subject: Subject
+    tracker: Tracker
+    estimate: Estimate
+    mask_id: int | None
+    folder: str
 
 
 def track_sequence(
-    tracker: Tracker, sequence: Sequence, out: Path, video: bool = True, overwrite: bool = False, **start: Any
+    tracker: Tracker,
+    sequence: Sequence,
+    subjects: abc.Sequence[Subject],
+    out: Path,
+    *,
+    video: bool = True,
+    rerun: bool = False,
+    masks: bool = True,
+    overwrite: bool = False,
+    warn: abc.Callable[[str], None] = print,
 ) -> TrackSummary:
-    """Write the poses, the table, the config and the overlay to `out`. `start` is passed to `Tracker.start`."""
-    check_free(out, RESULTS, overwrite)
-    if (out / POSES_FOLDER).exists() and not (out / TABLE_FILE).exists():
-        raise InputError(f"{out / POSES_FOLDER} was not written by geodtm, so it is not replaced. Choose a new folder.")
-    first = sequence.frame(0)
-    # Earlier results go only once the start has proved usable.
-    estimate = tracker.start(first, **start)
-    clear(out, RESULTS)
-    (out / CONFIG_FILE).write_text(_RESULTS_HEADER + to_yaml(tracker.pipeline.config), encoding="utf-8")
-    seconds, lost = [], 0
+    """Write each subject's results to `out`, or with several to `out/<name>`. An unreadable frame counts as lost."""
+    folders = [""] if len(subjects) == 1 else [subject.name for subject in subjects]
+    replaced = results_in(out, folders)
+    check_free(out, replaced, overwrite)
+    if rerun:
+        import_rerun()
+    followed = [_start(tracker.spawn(), sequence, subject, folder, masks) for subject, folder in zip(subjects, folders)]
+    # Earlier results go only now that the start has proved usable.
+    clear(out, replaced)
+    _describe_run(out, tracker, sequence, followed)
+    writers = [TrackWriter(out / one.folder) for one in followed]
+    summary = TrackSummary(lost={one.subject.name: 0 for one in followed}, masked=any(one.mask_id for one in followed))
+    begin, seconds = min(subject.first for subject in subjects), []
+    shown, clock, rate = sequence.frame(begin), 0.0, _frame_rate(sequence, begin)
     with ExitStack() as stack:
-        results = stack.enter_context(closing(TrackWriter(out)))
-        overlay = stack.enter_context(closing(VideoWriter(out / VIDEO_FILE)))
-        frames = stack.enter_context(closing(_read_ahead(sequence)))
-        for index, (name, frame) in enumerate(progress(zip(sequence.frame_names, frames), "Tracking", len(sequence))):
-            if frame.depth.shape != first.depth.shape:
-                raise InputError(f"Frame '{name}' of {sequence.name} differs in size from the first. Remove it.")
-            if index > 0:
-                began = time.perf_counter()
-                estimate = tracker.step(frame)
-                seconds.append(time.perf_counter() - began)
-            lost += estimate.status == "lost"
-            results.write(name, estimate)
+        overlay = stack.enter_context(closing(VideoWriter(out / VIDEO_FILE, rate)))
+        log = stack.enter_context(closing(RerunLog(out / RERUN_FILE))) if rerun else None
+        inputs = stack.enter_context(closing(_read_ahead(sequence, begin, shown.depth.shape, summary.masked)))
+        for index, reading in enumerate(progress(inputs, "Tracking", len(sequence) - begin), begin):
+            try:
+                frame, ids = reading.result()
+            except InputError as error:
+                warn(f"Frame {sequence.frame_names[index]} is marked lost: {error}")
+                frame, summary.unreadable = None, summary.unreadable + 1
+            shown = frame or shown
+            clock = frame.timestamp if frame and frame.timestamp is not None else clock + (index > begin) / rate
+            active = [(one, writer) for one, writer in zip(followed, writers) if index >= one.subject.first]
+            for one, writer in active:
+                if frame is None:
+                    one.estimate = replace(one.estimate, status="lost", confidence=0.0)
+                elif index > one.subject.first:
+                    mask, began = (
+                        None if ids is None or one.mask_id is None else ids == one.mask_id,
+                        time.perf_counter(),
+                    )
+                    one.estimate = one.tracker.step(frame, mask)
+                    seconds.append(time.perf_counter() - began)
+                summary.lost[one.subject.name] += one.estimate.status == "lost"
+                writer.write(sequence.frame_names[index], clock, one.estimate)
             if video:
-                overlay.write(draw(frame, [estimate]))
-    return TrackSummary(len(sequence), lost, 1000 * median(seconds or [0]))
+                overlay.write(draw(shown, [one.estimate for one, _ in active]))
+            if log is not None:
+                log.log_frame(index, shown)
+                for one, _ in active:
+                    log.log_object(one.subject.name, one.estimate, one.tracker.history_points())
+    for one in followed:
+        _finish(out / one.folder, one.tracker)
+    return replace(summary, frames=len(sequence) - begin, step_ms=1000 * float(np.median(seconds or [0])))
 
 
-def _read_ahead(sequence: Sequence) -> Generator[Frame, None, None]:
-    """The frames in order, decoded in another thread while the caller works."""
+def results_in(out: Path, folders: list[str]) -> list[Path]:
+    """What this run would write, and what an earlier one wrote for its own objects."""
+    if (out / RUN_FILE).is_file():
+        earlier = {entry.get("folder") for entry in read_json(out / RUN_FILE, *RUN_FORMAT).get("objects", [])}
+        folders = [*folders, *(child.name for child in out.iterdir() if child.name in earlier)]
+    each = (POSES_FOLDER, TABLE_FILE, TRAJECTORY_FILE, PLOT_FILE, SURFACE_FILE)
+    shared = [Path(name) for name in (VIDEO_FILE, CONFIG_FILE, RERUN_FILE, RUN_FILE)]
+    return [*(Path(folder, name) for folder in sorted({"", *folders}) for name in each), *shared]
+
+
+def _start(tracker: Tracker, sequence: Sequence, subject: Subject, folder: str, masks: bool) -> _Followed:
+    frame, mask_id = sequence.frame(subject.first), None
+    try:
+        estimate = tracker.start(frame, **subject.start)
+    except InputError as error:
+        whose = f"'{subject.name}' " if folder else ""
+        raise InputError(
+            f"Cannot start {whose}on frame {sequence.frame_names[subject.first]} of {sequence.path}. {error}"
+        ) from error
+    if (
+        masks
+        and sequence.has_mask(subject.first)
+        and any(map(sequence.has_mask, range(subject.first + 1, len(sequence))))
+    ):
+        mask_id = id_in_box(frame, _checked_mask(sequence, subject.first, frame), estimate)
+    return _Followed(subject, tracker, estimate, mask_id, folder)
+
+
+def _describe_run(out: Path, tracker: Tracker, sequence: Sequence, followed: list[_Followed]) -> None:
+    objects = [
+        {
+            "name": one.subject.name,
+            "folder": one.folder,
+            "first_frame": sequence.frame_names[one.subject.first],
+            "size": one.estimate.size.tolist(),
+            "object_from_box": None if one.estimate.object_from_box is None else one.estimate.object_from_box.tolist(),
+            "mask_id": one.mask_id,
+        }
+        for one in followed
+    ]
+    write_json(
+        out / RUN_FILE, *RUN_FORMAT, {"recording": str(sequence.path), **sequence.notes, "objects": objects}, indent=1
+    )
+    (out / CONFIG_FILE).write_text(to_yaml(tracker.pipeline.config), encoding="utf-8")
+
+
+def _finish(folder: Path, tracker: Tracker) -> None:
+    from geodtm.visualization.plots import plot_track  # Matplotlib is slow to import, and the poses come first
+
+    if len(surfels := tracker.surface()):
+        write_surface(folder / SURFACE_FILE, surfels)
+    plot_track(folder / PLOT_FILE, *read_table(folder))
+
+
+def _frame_rate(sequence: Sequence, begin: int) -> float:
+    times = [sequence.timestamp(index) for index in range(begin, min(len(sequence), begin + 30))]
+    if None in times or len(times) < 2:
+        return _USUAL_RATE
+    return float(np.clip(1 / max(np.median(np.diff(np.array(times))), 1e-3), 1, 120))
+
+
+def _checked_mask(sequence: Sequence, index: int, frame: Frame) -> np.ndarray:
+    ids = sequence.mask(index)
+    if ids.shape != frame.depth.shape:
+        raise InputError(
+            f"The mask of frame {sequence.frame_names[index]} in {sequence.path} differs in size from its colour image."
+        )
+    return ids
+
+
+def _read_ahead(
+    sequence: Sequence, begin: int, shape: tuple[int, ...], masks: bool
+) -> abc.Generator[Future, None, None]:
+    """Each frame and its mask, decoded in another thread while the caller works."""
+
+    def read(index: int) -> tuple[Frame, np.ndarray | None]:
+        frame = sequence.frame(index)
+        if frame.depth.shape != shape:
+            raise InputError("Its images differ in size from the first frame's.")
+        return frame, _checked_mask(sequence, index, frame) if masks and sequence.has_mask(index) else None
+
     with ThreadPoolExecutor(1) as reader:
-        pending: deque[Future[Frame]] = deque()
-        for index in range(len(sequence)):
-            pending.append(reader.submit(sequence.frame, index))
+        pending: deque[Future] = deque()
+        for index in range(begin, len(sequence)):
+            pending.append(reader.submit(read, index))
             if len(pending) > _READ_AHEAD:
-                yield pending.popleft().result()
-        yield from (future.result() for future in pending)
+                yield pending.popleft()
+        yield from pending

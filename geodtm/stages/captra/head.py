@@ -32,7 +32,10 @@ class CaptraHead(Head):
         if set(channels) != {"coordinates", "rotation"} or not tracking.get("scale_limit", 0) >= 1:
             raise InputError("CAPTRA's head takes the branches coordinates and rotation, and a scale_limit from 1 up.")
         self.scale_limit, width = tracking["scale_limit"], channels["coordinates"]
-        self.segment, self.coordinates = nn.Linear(width, 2), nn.Sequential(SharedMlp(width, width), nn.Linear(width, 3))
+        self.segment, self.coordinates = (
+            nn.Linear(width, 2),
+            nn.Sequential(SharedMlp(width, width), nn.Linear(width, 3)),
+        )
         self.rotation = nn.Sequential()
         for before, after in zip([channels["rotation"], *rotation], rotation):
             self.rotation.extend(nn.Sequential(nn.Conv1d(before, after, 1), nn.GroupNorm(after // 2, after), nn.ReLU()))
@@ -56,7 +59,9 @@ class CaptraHead(Head):
             scale = scale.clamp(first / self.scale_limit, first * self.scale_limit)
             enough = (mask.sum(1, keepdim=True) >= _FEWEST_POINTS) & scale[:, None].isfinite()
             translation = torch.where(enough, (middle - scale[:, None] * offset) * diagonal[:, None], 0)
-            size = torch.where(enough, _proportions(coordinates, mask, prior.symmetric) * (scale * diagonal)[:, None], prior.size)
+            size = torch.where(
+                enough, _proportions(coordinates, mask, prior.symmetric) * (scale * diagonal)[:, None], prior.size
+            )
             score = enough[:, 0] * (mask.float().mean(1) / _USUAL_SHARE).clamp(max=1)
         details = PointOutputs(points, probability, coordinates, rotations)
         return Proposal(pose_from(turned, translation), score, size, probability, details)

@@ -27,13 +27,18 @@ class PointOutputs:
 
 
 def captra_losses(outputs: Sequence[PointOutputs], clip: Sequence[Example]) -> dict[str, Tensor]:
-    points, probability, coordinates, rotations = (torch.cat(parts) for parts in zip(*(vars(one).values() for one in outputs)))
+    points, probability, coordinates, rotations = (
+        torch.cat(parts) for parts in zip(*(vars(one).values() for one in outputs))
+    )
     prior, truth = Prior.join([example.prior for example in clip]), Truth.join([example.truth for example in clip])
     symmetric, mask, share = prior.symmetric, truth.on_object, shares(truth.on_object)
     solvable = (mask.sum(1) > 3).float()
 
     # Everything below is in metres, in the prior's object frame.
-    points, true = points * prior.diagonal[:, None, None], compose_transformations(inverse_transformation(prior.pose), truth.pose)
+    points, true = (
+        points * prior.diagonal[:, None, None],
+        compose_transformations(inverse_transformation(prior.pose), truth.pose),
+    )
     rotation, translation, diagonal = true[:, :3, :3], true[:, :3, 3], truth.size.norm(dim=1)
     target = (points - translation[:, None]) @ rotation / diagonal[:, None, None] * mask[..., None]
     scale, middle, offset = scale_and_translation(coordinates, points, share, rotation, symmetric)
@@ -75,4 +80,6 @@ def _pairwise(coordinates: Tensor, target: Tensor, mask: Tensor) -> Tensor:
 
 def _distances(points: Tensor) -> Tensor:
     squared = points.square().sum(2)
-    return (torch.baddbmm(squared[:, None] + squared[..., None], points, points.mT, alpha=-2).clamp(min=0) + 1e-6).sqrt()
+    return (
+        torch.baddbmm(squared[:, None] + squared[..., None], points, points.mT, alpha=-2).clamp(min=0) + 1e-6
+    ).sqrt()

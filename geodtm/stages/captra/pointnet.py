@@ -23,7 +23,9 @@ class SharedMlp(nn.Sequential):
     def __init__(self, *widths: int) -> None:
         super().__init__()
         for before, after in zip(widths, widths[1:]):
-            self.extend(nn.Sequential(nn.Linear(before, after, bias=False), nn.BatchNorm1d(after), nn.ReLU(inplace=True)))
+            self.extend(
+                nn.Sequential(nn.Linear(before, after, bias=False), nn.BatchNorm1d(after), nn.ReLU(inplace=True))
+            )
         self.width = widths[-1]
 
     def forward(self, features: Tensor) -> Tensor:
@@ -34,7 +36,13 @@ class SetAbstraction(nn.Module):
     """Describes each of `centres` points by the maxima over balls of several radii round it."""
 
     def __init__(
-        self, ops: Ops, channels: int, centres: int, radii: Sequence[float], counts: Sequence[int], widths: Sequence[Sequence[int]]
+        self,
+        ops: Ops,
+        channels: int,
+        centres: int,
+        radii: Sequence[float],
+        counts: Sequence[int],
+        widths: Sequence[Sequence[int]],
     ) -> None:
         super().__init__()
         self.ops, self.centres, self.balls = ops, centres, list(zip(radii, counts))
@@ -44,7 +52,10 @@ class SetAbstraction(nn.Module):
     def forward(self, points: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
         centres = gather(points, self.ops.farthest(points, self.centres))
         near = self.ops.nearest(centres, points, max(count for _, count in self.balls))
-        joined, origins = torch.cat([features, points], 2), nn.functional.pad(centres, (features.shape[2], 0))[:, :, None]
+        joined, origins = (
+            torch.cat([features, points], 2),
+            nn.functional.pad(centres, (features.shape[2], 0))[:, :, None],
+        )
         described = []
         for (radius, count), layers in zip(self.balls, self.scales):
             nearest = Neighbours(near.index[..., :count], near.distance[..., :count])

@@ -99,4 +99,6 @@ class SixPackEncoder(Encoder):
         embedded = self.embed(gather(self.colour(image.permute(0, 3, 1, 2)), pixels)).log_softmax(2)
         place = self.place(to_object(crop.points, prior.pose, half_side(prior.size))) + self.category(prior.category)
         # Adding log C centres the log-softmax on zero, where the next layer's ReLU starts out alive.
-        return FrameFeatures(crop.points, self.shape(place.relu()), self.rectify(embedded + math.log(self.rgb_channels)))
+        return FrameFeatures(
+            crop.points, self.shape(place.relu()), self.rectify(embedded + math.log(self.rgb_channels))
+        )

@@ -87,7 +87,13 @@ class SixPackHead(Head):
     shifts: Tensor
 
     def __init__(
-        self, channels: Mapping[str, int], grid: int, keypoints: int, fusion: Sequence[int], hidden: int, tracking: Mapping[str, int]
+        self,
+        channels: Mapping[str, int],
+        grid: int,
+        keypoints: int,
+        fusion: Sequence[int],
+        hidden: int,
+        tracking: Mapping[str, int],
     ) -> None:
         super().__init__()
         if len(channels) != 1 or grid % 2 == 0 or keypoints < 3:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numba.extending import register_jitable
 
-from geodtm.geometry.cameras import back_project, ball_window, window_intrinsics
+from geodtm.geometry.cameras import back_project, ball_window, project, window_intrinsics
 from geodtm.jit import inlined, kernel
 from geodtm.records import Frame
 
@@ -23,10 +24,24 @@ class View:
     intrinsics: np.ndarray  # of the grid
 
 
-def view_of_ball(frame: Frame, centre: np.ndarray, radius: float, cells: int) -> View:
-    middle, half_side = ball_window(centre, radius, frame.intrinsics)
+def view_of_ball(frame: Frame, centre: np.ndarray, radius: float, cells: int, mask: np.ndarray | None = None) -> View:
+    """With a `mask`, the cells outside it have no normals, so nothing is aligned with them or learnt from them."""
+    view = view_of_square(frame, *ball_window(centre, radius, frame.intrinsics), cells)
+    if mask is not None:
+        seen = view.points[..., 2] > 0
+        view.normals[seen] *= mask_at(mask, view.points[seen], frame.intrinsics)[:, None]
+    return view
+
+
+def view_of_square(frame: Frame, middle: np.ndarray, half_side: float, cells: int) -> View:
     stride = 2 * half_side / cells
     return _view(frame, middle - stride * (cells - 1) / 2, stride, (cells, cells))
+
+
+def mask_at(mask: np.ndarray, points: np.ndarray, intrinsics: np.ndarray) -> np.ndarray:
+    """The values of `mask` where points (N, 3) of a view lie."""
+    columns, rows = np.round(project(points, intrinsics)).astype(int).T
+    return mask[rows.clip(0, mask.shape[0] - 1), columns.clip(0, mask.shape[1] - 1)]
 
 
 def view_of_frame(frame: Frame, cells: int) -> View:
@@ -45,7 +60,7 @@ def _view(frame: Frame, corner: np.ndarray, stride: float, shape: tuple[int, int
 
 
 @register_jitable
-def depth_noise(depth: float) -> float:
+def depth_noise(depth: Any) -> Any:
     """The scatter of a consumer sensor's depth, in metres."""
     return 0.001 + 0.0015 * depth * depth
 
@@ -117,9 +132,16 @@ def _normals(points: np.ndarray, spread: float, step: int) -> np.ndarray:
             if z == 0:
                 continue
             slope, noise = _STEEPEST * spread * step * z, 2 * depth_noise(z)
-            a, b = _tangent(points, row, column, step, 0, slope, noise), _tangent(points, row, column, 0, step, slope, noise)
+            a, b = (
+                _tangent(points, row, column, step, 0, slope, noise),
+                _tangent(points, row, column, 0, step, slope, noise),
+            )
             x, y, z = a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
             length = np.sqrt(x * x + y * y + z * z)
             if length > 0:
-                normals[row, column, 0], normals[row, column, 1], normals[row, column, 2] = x / length, y / length, z / length
+                normals[row, column, 0], normals[row, column, 1], normals[row, column, 2] = (
+                    x / length,
+                    y / length,
+                    z / length,
+                )
     return normals

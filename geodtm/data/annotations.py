@@ -1,0 +1,72 @@
+"""`objects.json`: the true poses of a sequence's objects, in generated clips and in caches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from geodtm.errors import check_shape
+from geodtm.files import read_json, reading, write_json
+from geodtm.geometry.boxes import as_size
+from geodtm.geometry.poses import as_rigid, pose_from
+from geodtm.records import ObjectTrack
+
+OBJECTS_FILE = "objects.json"
+OBJECTS_FORMAT = ("geodtm-objects", 1)
+
+
+def write_objects(path: Path, objects: Iterable[ObjectTrack]) -> None:
+    """An unknown pose is stored as null."""
+    entries = [
+        {
+            **{key: value.tolist() if isinstance(value, np.ndarray) else value for key, value in vars(track).items()},
+            "poses": [pose.round(9).tolist() if known else None for pose, known in zip(track.poses, track.known)],
+        }
+        for track in objects
+    ]
+    write_json(path, *OBJECTS_FORMAT, {"objects": entries})
+
+
+def read_objects(path: Path, frames: int) -> list[ObjectTrack]:
+    with reading(path, "a list of objects as `geodtm generate` writes it"):
+        return [
+            _track(entry, frames, f"'{entry['name']}' in {path}")
+            for entry in read_json(path, *OBJECTS_FORMAT)["objects"]
+        ]
+
+
+def _track(entry: dict[str, Any], frames: int, where: str) -> ObjectTrack:
+    poses = np.array([np.full((4, 4), np.nan) if pose is None else pose for pose in entry["poses"]], float)
+    visibility, offset = np.array(entry["visibility"], float), entry.get("object_from_box")
+    check_shape(f"The poses of {where}", poses.shape, (frames, 4, 4))
+    check_shape(f"The visibility of {where}", visibility.shape, (frames,))
+    arrays = {
+        "size": as_size(f"The size of {where}", entry["size"]),
+        "object_from_box": None if offset is None else as_rigid(f"The box of {where}", offset),
+    }
+    return ObjectTrack(**{**entry, **arrays, "poses": poses, "visibility": visibility})
+
+
+def cached_objects(cache: Path, key: str, frames: int, work_out: Callable[[], list[ObjectTrack]]) -> list[ObjectTrack]:
+    path = cache / f"objects-{OBJECTS_FORMAT[1]}-{key}.json"
+    if not path.exists():
+        objects = work_out()
+        cache.mkdir(parents=True, exist_ok=True)
+        write_objects(path, objects)
+    return read_objects(path, frames)
+
+
+def relative_visibility(pixels: np.ndarray, poses: np.ndarray) -> np.ndarray:
+    """For data without whole silhouettes: the visible area in each frame, relative to the track's usual largest."""
+    areas = np.nan_to_num(pixels * poses[:, 2, 3] ** 2)
+    return (areas / np.percentile(areas[areas > 0], 90)).clip(0, 1) if areas.any() else areas
+
+
+def with_box(track: ObjectTrack, low: np.ndarray, high: np.ndarray) -> ObjectTrack:
+    """A track whose poses are those of the object's own origin, given the corners of its box in that frame."""
+    offset = pose_from(translation=(low + high) / 2)
+    return replace(track, size=high - low, poses=track.poses @ offset, object_from_box=offset)

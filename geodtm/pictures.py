@@ -1,0 +1,89 @@
+"""Turning the caller's arrays into the colour, depth and mask images that geodtm works on."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from geodtm.errors import InputError, check_shape
+from geodtm.jit import kernel
+
+MAX_SIDE = 8192
+_ASPECT_TOLERANCE = 0.02
+_SAME_SURFACE = 0.05  # of the depth
+
+
+def as_array(values: Any) -> np.ndarray:
+    if not isinstance(values, torch.Tensor):
+        return np.asarray(values)
+    return (values.float() if values.dtype == torch.bfloat16 else values).detach().cpu().numpy()
+
+
+def check_size(name: str, width: int, height: int) -> None:
+    if not 0 < min(width, height) <= max(width, height) <= MAX_SIDE:
+        raise InputError(f"{name} is {width}×{height} pixels, and the limit is 1 to {MAX_SIDE} a side. Scale it down.")
+
+
+def as_rgb(values: Any) -> np.ndarray:
+    """Contiguous uint8 (H, W, 3) from RGB, RGBA or grey: integers up to 255, or floats up to 1 or 255."""
+    image = as_array(values)
+    image = image[..., None] if image.ndim == 2 else image
+    check_shape("rgb", image.shape, ("H", "W", "3" if image.shape[-1:] in [(1,), (4,)] else 3))
+    check_size("rgb", image.shape[1], image.shape[0])
+    if image.dtype != np.uint8:
+        if not 0 <= image.min() <= image.max() <= 255:
+            raise InputError(
+                f"rgb must run from 0 to 255, or as floats to 1, but spans {image.min()} to {image.max()}."
+            )
+        image = np.round(image * (255.0 if image.dtype.kind == "f" and image.max() <= 1 else 1))
+    return np.require(
+        np.broadcast_to(image, (*image.shape[:2], 3)) if image.shape[2] == 1 else image[..., :3], np.uint8, "CW"
+    )
+
+
+def as_depth(values: Any, shape: tuple[int, ...], name: str = "depth") -> np.ndarray:
+    """Contiguous float32 metres at the colour image's `shape`. A smaller image of the same view is scaled up."""
+    depth = as_array(values)
+    depth = depth[..., 0] if depth.shape[2:] == (1,) else depth
+    check_shape(name, depth.shape, ("H", "W"))
+    if depth.dtype.kind != "f":
+        raise InputError(f"{name} must be float metres, but is {depth.dtype}. Divide millimetres by 1000.")
+    depth = np.require(depth, np.float32, "CW")
+    if depth.shape == shape[:2]:
+        return depth
+    down, across = np.divide(depth.shape, shape[:2])
+    if not (0 < min(down, across) <= 1 and abs(down / across - 1) < _ASPECT_TOLERANCE):
+        raise InputError(
+            f"{name} is {depth.shape[1]}×{depth.shape[0]}, but the colour image is {shape[1]}×{shape[0]}. "
+            "Align the depth to the colour camera, at the same or a lower resolution."
+        )
+    return _enlarged(depth, shape[0], shape[1])
+
+
+def as_mask(values: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """bool (H, W): whatever is not zero."""
+    mask = as_array(values)
+    mask = mask[..., :3].any(axis=2) if mask.ndim == 3 and mask.shape[2] <= 4 else mask
+    check_shape("The mask", mask.shape, shape[:2])
+    return mask > 0.5 if mask.dtype.kind == "f" else mask != 0
+
+
+@kernel
+def _enlarged(depth: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Bilinear within a surface. Across an edge or a hole the nearest value holds, so no points float between."""
+    large, (rows, columns) = np.zeros((height, width), np.float32), depth.shape
+    for v in range(height):
+        y = min(max((v + 0.5) * rows / height - 0.5, 0), rows - 1)
+        for u in range(width):
+            x = min(max((u + 0.5) * columns / width - 0.5, 0), columns - 1)
+            nearest, total, weights = depth[int(y + 0.5), int(x + 0.5)], 0.0, 0.0
+            for row in range(int(y), min(int(y) + 2, rows)):
+                for column in range(int(x), min(int(x) + 2, columns)):
+                    if abs(depth[row, column] - nearest) < _SAME_SURFACE * nearest:
+                        weight = (1 - abs(row - y)) * (1 - abs(column - x))
+                        total, weights = total + weight * depth[row, column], weights + weight
+            if weights > 0:
+                large[v, u] = total / weights
+    return large

@@ -1,0 +1,92 @@
+"""Which objects to track in a recording, and how each one starts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml  # type: ignore[import-untyped]
+
+from geodtm.data.images import read_mask
+from geodtm.data.matrices import read_pose
+from geodtm.errors import InputError, unknown
+from geodtm.files import reading
+from geodtm.geometry.poses import pose_from
+from geodtm.records import Sequence
+
+_KEYS = ("name", "object", "pose", "size", "mask", "mask_id", "box", "box_centre", "category", "symmetry_axis")
+_MAX_OBJECTS = 100
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    start: dict[str, Any] = field(default_factory=dict)  # the arguments of `Tracker.start`
+    first: int = 0  # the frame that they describe
+
+
+def make_subject(sequence: Sequence, folder: Path = Path(), **given: Any) -> Subject:
+    """From the options of `geodtm track`, or one entry of an objects file whose paths are relative to `folder`."""
+    for key in set(given) - set(_KEYS):
+        raise unknown("key of an object:", key, _KEYS)
+    start = {key: value for key, value in given.items() if value is not None}
+    annotated, first = start.pop("object", None), 0
+    name = str(start.pop("name", annotated or "object"))
+    if isinstance(start.get("pose"), (str, Path)):
+        start["pose"] = read_pose(folder / start["pose"])
+    mask_id = start.pop("mask_id", None)
+    if "mask" in start:
+        start["mask"] = read_mask(folder / start["mask"], mask_id)
+    if "box_centre" in start:
+        start["object_from_box"] = pose_from(translation=start.pop("box_centre"))
+    if annotated is not None:
+        if "pose" in start:
+            raise InputError("An annotated object has a pose of its own, so give either the object or a pose.")
+        known, first = _annotated_start(sequence, str(annotated), sized=not {"size", "mask", "box"} & set(start))
+        start = {**known, **start}
+    return Subject(name, start, first)
+
+
+def _annotated_start(sequence: Sequence, name: str, sized: bool) -> tuple[dict[str, Any], int]:
+    tracks = {track.name: track for track in sequence.objects}
+    if name not in tracks:
+        raise unknown(f"object in {sequence.path}:", name, tracks)
+    track = tracks[name]
+    if (first := track.first_visible) is None:
+        raise InputError(f"'{name}' is never both visible and annotated in {sequence.path}.")
+    start = {"pose": track.object_pose(first), "category": track.category, "symmetry_axis": track.symmetry_axis}
+    if sized and not np.isfinite(track.size).all():
+        raise InputError(
+            f"{sequence.path} has neither a model nor masks that give the size of '{name}'. Add --size or --box."
+        )
+    return ({**start, "size": track.size, "object_from_box": track.object_from_box} if sized else start), first
+
+
+def read_subjects(path: Path, sequence: Sequence) -> list[Subject]:
+    """A YAML or JSON list of objects."""
+    with reading(path, "a YAML or JSON list of objects, each with a name and a way to start", yaml.YAMLError):
+        # Every scalar is read as text, or YAML would turn the name 007 into 7, and `no` into False.
+        entries = yaml.load(path.read_text(encoding="utf-8-sig").expandtabs(2), yaml.BaseLoader)
+        if not isinstance(entries, list) or not 0 < len(entries) <= _MAX_OBJECTS:
+            raise ValueError(f"it is not a list of 1 to {_MAX_OBJECTS} objects")
+        subjects = [
+            make_subject(sequence, path.parent, **_typed(dict(entry), number)) for number, entry in enumerate(entries)
+        ]
+    names = [subject.name.casefold() for subject in subjects]
+    for subject, name in zip(subjects, names):
+        if names.count(name) > 1 or not name or name[0] == "." or set(name) & set('/\\:*?"<>|\0'):
+            raise InputError(
+                f"{path} names an object '{subject.name}'. Each needs a name of its own that can be a folder's."
+            )
+    return subjects
+
+
+def _typed(entry: dict[str, Any], number: int) -> dict[str, Any]:
+    entry = {key: value for key, value in entry.items() if value not in ("null", "~", "")}
+    arrays = {
+        key: np.array(value, float) for key, value in entry.items() if isinstance(value, list) or key in ("size", "box")
+    }
+    integers = {key: int(entry[key]) for key in ("mask_id", "symmetry_axis") if key in entry}
+    return {"name": entry.get("object", f"object_{number + 1}"), **entry, **arrays, **integers}

@@ -1,0 +1,169 @@
+import csv
+import json
+import shutil
+
+import imageio_ffmpeg
+import layouts
+import numpy as np
+import pytest
+from PIL import Image
+from scipy.spatial.transform import Rotation
+from support import errors, follow, poses_of, run_python
+
+import geodtm
+from geodtm.workflows.demo import run_demo
+
+
+@pytest.fixture
+def command(tmp_path, moving_clips):
+    """`track` on four plain frames, from the true pose and size."""
+    (truth,), folder = moving_clips[0].objects, layouts.write_plain(tmp_path / "my récording", moving_clips[0])
+    np.savetxt(tmp_path / "pose.txt", truth.poses[0])
+    return "track", folder, "--out", tmp_path / "out", "--pose", tmp_path / "pose.txt", "--size", *truth.size
+
+
+def written(folder):
+    return np.array([np.loadtxt(file) for file in sorted((folder / "poses").iterdir())])
+
+
+def table(folder):
+    return list(csv.DictReader((folder / "track.csv").read_text().splitlines()))
+
+
+def test_the_files_hold_what_python_gives(tmp_path, cli, command, realtime, moving_clips):
+    assert "4 frames, 0 lost" in cli(*command)
+    out, expected = tmp_path / "out", poses_of(follow(realtime, moving_clips[0], list(moving_clips[0])[:4]))
+    np.testing.assert_allclose(written(out), expected, atol=1e-8)
+    rows = table(out)
+    assert [(row["frame"], row["status"]) for row in rows] == [(f"00000{index}", "tracked") for index in range(4)]
+    np.testing.assert_allclose(
+        np.array([list(row.values())[3:] for row in rows], float), expected.reshape(4, 16), atol=1e-8
+    )
+    trajectory = np.loadtxt(out / "trajectory.tum")
+    np.testing.assert_allclose(trajectory[:, :4], np.column_stack([np.arange(4) / 30, expected[:, :3, 3]]), atol=1e-6)
+    np.testing.assert_allclose(Rotation.from_quat(trajectory[:, 4:]).as_matrix(), expected[:, :3, :3], atol=1e-5)
+    video = imageio_ffmpeg.read_frames(str(out / "overlay.mp4"))
+    facts = next(video)
+    assert (facts["codec"], facts["pix_fmt"][:7], facts["size"], len(list(video))) == ("h264", "yuv420p", (400, 300), 4)
+    assert Image.open(out / "trajectory.png").size[0] > 500
+    cli(*command, "--overwrite", "--no-video", "--pipeline", shutil.copy(out / "config.yaml", tmp_path))
+    np.testing.assert_allclose(written(out), expected, atol=1e-8)
+
+
+def test_open3d_reads_the_surface(tmp_path, cli, command, open3d, realtime, moving_clips):
+    cli(*command, "--no-video")
+    follow(realtime, moving_clips[0], list(moving_clips[0])[:4])
+    cloud = open3d.io.read_point_cloud(str(tmp_path / "out/surface.ply"))
+    np.testing.assert_allclose(np.hstack([cloud.points, cloud.normals, cloud.colors]), realtime.surface(), atol=0.003)
+
+
+def test_a_rerun_recording_holds_frames_box_and_history(tmp_path, cli, command):
+    pytest.importorskip("rerun")
+    cli(*command, "--no-video", "--rerun")
+    listing = run_python("-m", "rerun", "rrd", "print", tmp_path / "out/recording.rrd")
+    assert all(path in listing for path in ("/colour", "/depth", "/objects/object/box", "/objects/object/history"))
+
+
+def test_odd_image_sizes_and_small_depth(tmp_path, cli, command, moving_clips):
+    for kind, shrink in (("rgb", 1), ("depth", 3)):
+        for file in (command[1] / kind).iterdir():
+            Image.fromarray(np.array(Image.open(file))[:297, :399][shrink // 2 :: shrink, shrink // 2 :: shrink]).save(
+                file
+            )
+    cli(*command)
+    truth = moving_clips[0].objects[0]
+    assert np.less(errors(written(tmp_path / "out")[3], truth.poses[3], truth.symmetry_axis), [4, 1]).all()
+
+
+def test_earlier_results_are_kept_unless_asked_and_never_mixed_in(tmp_path, cli, command):
+    cli(*command)
+    out = tmp_path / "out"
+    (out / "notes.txt").write_text("mine")
+    assert "--overwrite" in cli(*command, status=2)
+    assert "unit" in cli(*command, "--overwrite", "--depth-scale", 1, status=2)
+    assert len(written(out)) == 4
+    for kind in ("rgb", "depth"):
+        (command[1] / kind / "000003.png").unlink()
+    cli(*command, "--overwrite", "--no-video")
+    assert len(written(out)) == 3 and not (out / "overlay.mp4").exists() and (out / "notes.txt").exists()
+
+
+def test_an_unreadable_frame_is_lost_and_the_run_goes_on(tmp_path, cli, command):
+    broken = command[1] / "depth/000002.png"
+    broken.write_bytes(broken.read_bytes()[:500])
+    assert str(broken) in cli(*command)
+    assert [row["status"] for row in table(tmp_path / "out")] == ["tracked", "tracked", "lost", "tracked"]
+
+
+@pytest.mark.parametrize(("stop", "status"), [(KeyboardInterrupt, 130), (OSError(28, "No space left on device"), 2)])
+def test_an_interrupted_run_leaves_whole_files(tmp_path, cli, command, monkeypatch, stop, status):
+    save = np.savetxt
+
+    def failing(path, *arguments, **options):
+        if "000002" in str(path):
+            path.write_text("0.1 0.")
+            raise stop
+        save(path, *arguments, **options)
+
+    monkeypatch.setattr(np, "savetxt", failing)
+    cli(*command, status=status)
+    assert len(written(tmp_path / "out")) == len(table(tmp_path / "out")) == 2
+    assert len(list(imageio_ffmpeg.read_frames(str(tmp_path / "out/overlay.mp4")))) == 1 + 2
+
+
+def test_frame_names_stay_text(tmp_path, cli, command):
+    for kind in ("rgb", "depth"):
+        (command[1] / kind / "000003.png").rename(command[1] / kind / "=1+1.png")
+    cli(*command, "--no-video")
+    assert table(tmp_path / "out")[3]["frame"] == "'=1+1"
+
+
+def test_an_annotated_object_is_tracked_in_its_own_frame_and_can_be_scored(tmp_path, cli, moving_clips):
+    scene = layouts.write_bop(tmp_path / "test/000001", moving_clips[0], np.array([0.1, 0, 0.05]))
+    assert "obj_000005" in cli("track", scene, "--out", tmp_path / "out", "--object", "mug", status=2)
+    assert "with the recording's masks" in cli(
+        "track", scene, "--out", tmp_path / "out", "--object", "obj_000005", "--no-video"
+    )
+    np.testing.assert_allclose(
+        written(tmp_path / "out")[0], geodtm.open_dataset(scene)[0].objects[0].object_pose(0), atol=1e-8
+    )
+    cli("evaluate", scene, "--poses", tmp_path / "out", "--out", tmp_path / "scores")
+    assert json.loads((tmp_path / "scores/metrics.json").read_text())["overall"]["translation_cm"] < 0.5
+
+
+def test_several_objects_give_the_poses_of_separate_runs(tmp_path, cli, tabletop):
+    sequence = next(one for one in geodtm.open_dataset(tabletop) if len(one.objects) > 1)
+    first, second = sequence.objects[:2]
+    shutil.copy(sequence.path / "masks/000000.png", tmp_path / "ids.png")
+    (tmp_path / "objects.yaml").write_text(
+        f"- object: {first.name}\n- {{name: 007, mask: ids.png, mask_id: {second.mask_id}}}\n"
+    )
+    common = "track", sequence.path, "--no-video", "--no-masks", "--overwrite", "--out"
+    cli(*common, tmp_path / "both", "--objects", tmp_path / "objects.yaml")
+    for name, start in {
+        first.name: ["--object", first.name],
+        "007": ["--mask", tmp_path / "ids.png", "--mask-id", second.mask_id],
+    }.items():
+        cli(*common, tmp_path / "alone", *start)
+        np.testing.assert_array_equal(written(tmp_path / "both" / name), written(tmp_path / "alone"))
+    cli(*common, tmp_path / "both", "--object", first.name)
+    assert not (tmp_path / "both/007").exists()
+    (tmp_path / "objects.yaml").write_text(f"- {{name: ../up, object: {first.name}}}")
+    assert "../up" in cli(*common, tmp_path / "bad", "--objects", tmp_path / "objects.yaml", status=2)
+
+
+def test_a_start_is_required(cli, command):
+    assert "--mask, --box" in cli(*command[:4], status=2)
+    assert "a pose and a size" in cli(*command[:6], status=2)
+
+
+def test_the_demo_tracks_its_clip_and_can_be_run_again(tmp_path):
+    for _ in range(2):
+        summary, figures = run_demo(tmp_path, ["frames=12"])
+        assert summary.frames == 12 and not summary.masked and figures["5deg5cm"] == 100
+    assert (tmp_path / "overlay.mp4").stat().st_size > 10000
+
+
+def test_help_imports_no_torch():
+    script = "import sys, geodtm.cli\ntry: geodtm.cli.main()\nfinally: print('torch' in sys.modules)"
+    assert run_python("-c", script, "track", "--help").endswith("False\n")
