@@ -11,7 +11,7 @@ from torch import Tensor
 from geodtm.dtm.features import FrameFeatures
 from geodtm.dtm.memo import Memo
 from geodtm.errors import InputError, check_shape
-from geodtm.geometry.se3 import to_object
+from geodtm.geometry.se3 import full_precision, to_object
 
 
 class History:
@@ -45,7 +45,8 @@ class History:
         if features.points.shape[1] == 0:
             return features
         pose, diagonal = camera_from_object.to(features.points), diagonal.to(features.points)
-        normals = None if features.normals is None else features.normals @ pose[:, :3, :3]
+        with full_precision():
+            normals = None if features.normals is None else features.normals @ pose[:, :3, :3]
         return replace(features, points=to_object(features.points, pose, diagonal), normals=normals)
 
     def push(self, features: FrameFeatures, camera_from_object: Tensor, diagonal: Tensor) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from geodtm.errors import unknown
 from geodtm.geometry.poses import pose_from, turn, unit
@@ -47,6 +46,7 @@ class PoseNoise:
             error = pose_from(turn(angle * directions[0]), offset * directions[1])
         else:
             shares = rng.uniform(-1, 1, (2, 3))
-            error = pose_from(Rotation.from_euler("xyz", angle * shares[0]).as_matrix(), offset * shares[1])
+            about_x, about_y, about_z = turn(np.diag(angle * shares[0]))
+            error = pose_from(about_z @ about_y @ about_x, offset * shares[1])
         scale = max(_SMALLEST_SCALE, 1 + self.diagonal_m * rng.normal() / diagonal)
         return error, size * scale * np.exp(self.size * rng.normal(size=3))

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
 import torch
 from kornia.geometry.conversions import vector_to_skew_symmetric_matrix
 from kornia.geometry.linalg import compose_transformations, inverse_transformation, transform_points
@@ -9,7 +12,7 @@ from torch import Tensor
 
 __all__ = [
     "compose_transformations",
-    "inverse_transformation",
+    "full_precision", "inverse_transformation",
     "pose_from",
     "small_motion",
     "to_object",
@@ -17,11 +20,17 @@ __all__ = [
 ]
 
 
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Keep geometry out of mixed precision, which would round a point a metre away to several millimetres."""
+    with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False) if torch.is_autocast_enabled() else nullcontext():
+        yield
+
+
+@full_precision()
 def to_object(points_camera: Tensor, camera_from_object: Tensor, diagonal: Tensor) -> Tensor:
     """Points (B, N, 3) in object space, measured in box diagonals (B,)."""
-    # Half precision would round a point a metre away to several millimetres.
-    with torch.autocast(points_camera.device.type, enabled=False):
-        return transform_points(inverse_transformation(camera_from_object), points_camera) / diagonal[:, None, None]
+    return transform_points(inverse_transformation(camera_from_object), points_camera) / diagonal[:, None, None]
 
 
 def small_motion(twist: Tensor) -> Tensor:

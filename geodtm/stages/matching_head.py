@@ -14,7 +14,7 @@ from torch.nn import functional
 from geodtm.dtm import FrameFeatures
 from geodtm.errors import InputError
 from geodtm.geometry.fits import fit_small_motion
-from geodtm.geometry.se3 import compose_transformations, inverse_transformation, to_object, transform_points
+from geodtm.geometry.se3 import full_precision, compose_transformations, inverse_transformation, to_object, transform_points
 from geodtm.stages.base import Head
 from geodtm.stages.layers import mlp
 from geodtm.stages.records import BranchOutput, Example, Prior, Proposal
@@ -83,7 +83,7 @@ class MatchingHead(Head):
                 probability * functional.softplus(plane_trust + 1),
                 probability * functional.softplus(point_trust - 2),
             )
-            with torch.autocast(points.device.type, enabled=False):
+            with full_precision():
                 step = fit_small_motion(points, match, plane, *weights, damping)
                 # Each round answers for its own step only.
                 motion = step @ motion.detach()
@@ -106,6 +106,7 @@ class MatchingHead(Head):
         squared = frame.points.square().sum(2, keepdim=True)
         return torch.cat([self.key(frame.joined()), frame.points, frame.normals, squared, label], 2)
 
+    @full_precision()
     def losses(self, proposals: Sequence[Proposal], clip: Sequence[Example]) -> dict[str, Tensor]:
         terms: dict[str, list[Tensor]] = {"label": [], "match": [], "pose": [], "score": []}
         for proposal, example in zip(proposals, clip):
@@ -137,7 +138,7 @@ def _match(
     reach, by_descriptor, by_normal, by_label = scales
     sharpness, width = reach**-2, query.shape[2]
     constants = torch.stack([-sharpness / 2, by_label]).expand(*points.shape[:2], 2)
-    with torch.autocast(points.device.type, enabled=False):
+    with full_precision():
         probe = torch.cat([query * by_descriptor, points * sharpness, normals * by_normal, constants], 2)
         probe = probe * math.sqrt(probe.shape[2])  # undoes the attention's own scaling
         found = functional.scaled_dot_product_attention(probe[:, None], memory[:, None], memory[:, None])[:, 0]

@@ -30,8 +30,7 @@ def clip_losses(network: Network, clip: Sequence[Example]) -> dict[str, Tensor]:
         proposals.append(proposal)
         if len(proposals) < len(clip):
             network.remember(features, proposal, example.settled, histories)
-    with torch.autocast(clip[0].crop.points.device.type, enabled=False):
-        return network.head.losses(proposals, clip)
+    return network.head.losses(proposals, clip)
 
 
 class Learner(LightningModule):

@@ -3,5 +3,6 @@ keypoints: 8
 grid: ${size.six_pack.grid}
 fusion: ${size.six_pack.fusion}
 hidden: ${size.six_pack.hidden}
+trained_anchors: ${size.six_pack.trained_anchors}
 tracking: # may differ from training
   shifts: ${size.six_pack.shifts}

@@ -13,6 +13,7 @@ six_pack:
   grid: 5
   fusion: [64, 128, 256, 320, 160]
   hidden: 90
+  trained_anchors: 125
   shifts: 27
   steps: 70000
   batch: 2

@@ -5,18 +5,19 @@ passes: 2
 six_pack:
   points: 96
   cells: 32
-  stages: [8, 16, 16, 16]
+  stages: [8, 8, 16, 16]
   pyramid: 16
-  decoder: [16, 8, 8]
+  decoder: [8, 8, 8]
   embedding: 16
   dropout: 0.0
   grid: 3
-  fusion: [16, 16, 16, 32, 64]
-  hidden: 64
+  fusion: [32, 48, 48, 64, 96]
+  hidden: 96
+  trained_anchors: 3
   shifts: 1
-  steps: 2000
+  steps: 3500
   batch: 8
-  learning_rate: 0.005
+  learning_rate: 0.004
   schedule: cosine
   noise: {distribution: uniform, rotation_deg: 12, translation_m: 0.035}
 

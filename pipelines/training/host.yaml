@@ -9,7 +9,7 @@ box_noise: {}
 start_noise: ${training.prior_noise}
 history_noise: {rotation_deg: 3, translation_m: 0.008}
 
-validate_every: 600
+validate_every: 1200
 validation_clips: 4
 validation_protocol: six_pack
 validation_overrides: []

@@ -175,4 +175,4 @@ def test_train_then_evaluate(request, tmp_path, cli, data, pipeline):
     cli("evaluate", root, "--pipeline", run, "--out", tmp_path / "out", "--protocol", "captra", "--category", category)
     metrics = json.loads((tmp_path / "out/metrics.json").read_text())
     assert list(metrics["categories"]) == [category] and metrics["protocol"]["split"] == "test"
-    assert metrics["overall"]["frames"] >= 3 and metrics["overall"]["miou"] > 0
+    assert metrics["overall"]["frames"] >= 3 and metrics["overall"]["translation_cm"] > 0

@@ -22,8 +22,8 @@ POSE = pose_from(turn([0.6, 0.7, 0.1]), [0.04, -0.02, 0.7])
 LEVELS = (Level(8, 300, 0.15, 3), Level(10, 1000, 0.03, 1, 0.03))
 
 
-def picture(*bodies, texture=WHITE, timestamp=None):
-    wall = cuboid([9, 9, 0.1]), pose_from(translation=[0, 0, 3])
+def picture(*bodies, texture=WHITE, timestamp=None, wall_at=3):
+    wall = cuboid([9, 9, 0.1]), pose_from(translation=[0, 0, wall_at])
     meshes = [(painted("", surface, texture, box_projection(surface, 0.3)), pose) for surface, pose in (*bodies, wall)]
     drawn = render(meshes, AWKWARD_CAMERA, (240, 320), Light(np.eye(3)[2], np.zeros(3), np.ones(3)), 0)
     return Frame(drawn.colour.clip(0, 1), drawn.depth, AWKWARD_CAMERA, timestamp)
@@ -99,7 +99,7 @@ def test_odometry_follows_a_camera_round_a_heap_of_boxes():
     heap = [(cuboid(rng.uniform(0.15, 0.35, 3)), random_pose(rng, offset=0.3)) for _ in range(12)]
     heap.append((cuboid([2.5, 2.5, 0.1]), pose_from(translation=[0, 0, -0.4])))
     cameras = [np.linalg.inv(look_at(np.array([np.cos(a), np.sin(a), 1.2]), np.zeros(3))) for a in np.arange(15) * 0.04]
-    frames = [picture(*((surface, camera @ pose) for surface, pose in heap)) for camera in cameras]
+    frames = [picture(*((surface, camera @ pose) for surface, pose in heap), wall_at=-1) for camera in cameras]
     elsewhere = Target(pose_from(translation=[0, 0, 9]), SIZE)
     odometry = Odometry(frames[0], elsewhere)
     found = [odometry.follow(frame, elsewhere) for frame in frames[1:]][-1]

@@ -80,14 +80,14 @@ def six_pack_terms(claimed, symmetric=False):
         corners(np.full(3, 2 * 0.6 * 0.13 / math.sqrt(3))),
         [random_pose(np.random.default_rng(seed), 0.2, 0.01) for seed in (0, 1)],
     )
-    outputs = [
-        AnchorOutputs(tensor([[[0, 0, 0], [0, 0, 1]]]), tensor([[50, 0]]), tensor([[transform(pose, cube), cube * 9]]))
-        for pose in (truths[0], truths[1] @ claimed)
-    ]
-    return {
-        name: float(value)
-        for name, value in six_pack_losses(outputs, [example(pose, symmetric) for pose in truths]).items()
-    }
+    keypoints = tensor([[transform(pose, cube), cube * 9] for pose in (truths[0], truths[1] @ claimed)])
+    outputs = AnchorOutputs(tensor([[[0, 0, 0], [0, 0, 1]]] * 2), tensor([[50, 0]] * 2), keypoints)
+    return {name: float(value) for name, value in pair_losses(outputs, truths, symmetric).items()}
+
+
+def pair_losses(outputs, truths, symmetric):
+    clip = [example(pose, symmetric) for pose in truths]
+    return six_pack_losses(outputs, Prior.join([one.prior for one in clip]), Truth.join([one.truth for one in clip]), 2)
 
 
 def test_six_pack_losses_by_hand():
@@ -104,10 +104,8 @@ def test_six_pack_losses_by_hand():
 
 
 def test_six_pack_punishes_crowded_keypoints_and_the_wrong_anchor():
-    outputs = AnchorOutputs(
-        tensor([[[0, 0, 0], [0, 0, 1]]]), torch.zeros(1, 2), torch.zeros(1, 2, 8, 3).requires_grad_()
-    )
-    terms = six_pack_losses([outputs] * 2, [example(np.eye(4), symmetric=True)] * 2)
+    outputs = AnchorOutputs(tensor([[[0, 0, 0], [0, 0, 1]]] * 2), torch.zeros(2, 2), torch.zeros(2, 2, 8, 3).requires_grad_())
+    terms = pair_losses(outputs, [np.eye(4)] * 2, symmetric=True)
     expected = {"attention": 4 * 0.5, "surface": 3 * 0.6 * 0.13, "separation": math.sqrt(3) * 0.13 / 8}
     assert {name: terms[name].item() for name in expected} == pytest.approx(expected, abs=1e-4)
     sum(terms.values()).backward()
@@ -159,7 +157,7 @@ def test_the_paper_size_takes_a_step_and_tracks(tabletop, tmp_path, cli, name):
         "training.steps=1",
         "training.batch=1",
         "training.frames=2",
-        "training.validation_overrides=[head=none]",
+        "training.validation_overrides=['head=none']",
     ]
     assert "one network for each category" in cli(*arguments, status=2)
     cli(*arguments, "--category", "can")

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from geodtm.errors import InputError
-from geodtm.geometry.se3 import pose_from
+from geodtm.geometry.se3 import full_precision, pose_from
 from geodtm.stages.base import Head
 from geodtm.stages.captra.losses import PointOutputs, captra_losses
 from geodtm.stages.captra.pointnet import SharedMlp
@@ -50,7 +50,7 @@ class CaptraHead(Head):
         coordinates = self.coordinates(features).float().sigmoid() - 0.5
         axes = self.axes(self.rotation(branches["rotation"].refined.mT).mT).float()
         rotations = rotation_from(axes[..., :3], axes[..., 3:], prior.symmetric[:, None])
-        with torch.no_grad(), torch.autocast(points.device.type, enabled=False):
+        with torch.no_grad(), full_precision():
             mask = probability > 0.5
             share, diagonal = shares(mask), prior.diagonal
             turned = mean_rotation(rotations, share, prior.symmetric)

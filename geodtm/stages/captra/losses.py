@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from geodtm.geometry.boxes import corners
-from geodtm.geometry.se3 import compose_transformations, inverse_transformation
+from geodtm.geometry.se3 import full_precision, compose_transformations, inverse_transformation
 from geodtm.stages.captra.solve import mean_of, mean_rotation, scale_and_translation, shares
 from geodtm.stages.layers import length
 from geodtm.stages.records import Example, Prior, Truth
@@ -26,6 +26,7 @@ class PointOutputs:
     rotations: Tensor  # (B, N, 3, 3)
 
 
+@full_precision()
 def captra_losses(outputs: Sequence[PointOutputs], clip: Sequence[Example]) -> dict[str, Tensor]:
     points, probability, coordinates, rotations = (
         torch.cat(parts) for parts in zip(*(vars(one).values() for one in outputs))

@@ -92,6 +92,9 @@ class SixPackEncoder(Encoder):
         self.rectify = mlp(embedding, embedding, activate_last=True)
         self.place, self.category = nn.Linear(3, 2 * embedding), CategoryEmbedding(categories, 2 * embedding)
         self.shape = mlp(2 * embedding, embedding, activate_last=True)
+        # Torch's default would leave nearly every unit linear across the cube, and geometry slow to learn.
+        nn.init.normal_(self.place.weight, std=2)
+        nn.init.kaiming_uniform_(self.shape.get_parameter("0.weight"), nonlinearity="relu")
 
     def forward(self, crop: Crop, prior: Prior) -> FrameFeatures:
         image = (crop.image - crop.image.new_tensor(_IMAGENET_MEAN)) / crop.image.new_tensor(_IMAGENET_STD)

@@ -13,10 +13,10 @@ from torch.nn import functional
 
 from geodtm.errors import InputError, unknown
 from geodtm.geometry.fits import fit_rigid
-from geodtm.geometry.se3 import pose_from
+from geodtm.geometry.se3 import full_precision, pose_from, to_object
 from geodtm.stages.base import Head
 from geodtm.stages.layers import mlp
-from geodtm.stages.records import BranchOutput, Example, Prior, Proposal
+from geodtm.stages.records import BranchOutput, Example, Prior, Proposal, Truth
 from geodtm.stages.six_pack.encoder import half_side
 from geodtm.stages.six_pack.losses import SPHERE_RADIUS, AnchorOutputs, six_pack_losses
 
@@ -69,8 +69,9 @@ class Reference:
 
 @dataclass(frozen=True)
 class _Details:
-    outputs: AnchorOutputs
-    found: Reference
+    points: Tensor  # (B, N, 3), in units of h
+    colours: Tensor
+    found: Reference | None = None
 
 
 class SixPackHead(Head):
@@ -80,6 +81,7 @@ class SixPackHead(Head):
         grid: anchors along each axis, half a unit apart.
         fusion: the widths of the fusion's first, second, mixed, hidden and output layers.
         hidden: the width of the attention and keypoint MLPs.
+        trained_anchors: how many anchors a training frame looks at: the one nearest the truth, and others at random.
         tracking: `shifts`, how many shifted copies of the cloud are tried in each frame: 1, 7, 19 or 27.
     """
 
@@ -93,6 +95,7 @@ class SixPackHead(Head):
         keypoints: int,
         fusion: Sequence[int],
         hidden: int,
+        trained_anchors: int,
         tracking: Mapping[str, int],
     ) -> None:
         super().__init__()
@@ -100,6 +103,7 @@ class SixPackHead(Head):
             raise InputError("6-PACK's head takes exactly one branch, an odd grid, and at least three keypoints.")
         if tracking.get("shifts") not in (1, 7, 19, 27):
             raise unknown("head.tracking.shifts", tracking.get("shifts"), [1, 7, 19, 27])
+        self.trained_anchors = trained_anchors
         ticks = (torch.arange(grid) - grid // 2) / 2
         self.register_buffer("anchors", torch.cartesian_prod(ticks, ticks, ticks), persistent=False)
         self.register_buffer("shifts", torch.tensor(_SHIFTS[: tracking["shifts"]]).float(), persistent=False)
@@ -110,35 +114,49 @@ class SixPackHead(Head):
         last = self.offsets[-1]
         assert isinstance(last, nn.Linear)
         with torch.no_grad():
-            last.weight.mul_(0.1)
             last.bias.copy_(SPHERE_RADIUS * _spiral(keypoints).flatten())
 
     def forward(self, branches: Mapping[str, BranchOutput], prior: Prior, state: Reference | None) -> Proposal:
         (branch,) = branches.values()
         unit = half_side(prior.size)[:, None, None]
         points = branch.current.points * (prior.diagonal[:, None, None] / unit)
+        if self.training:
+            # No later frame of a clip depends on this one's pose, so `losses` runs the head on all frames at once.
+            identity = torch.eye(4, device=points.device).expand(len(points), 4, 4)
+            return Proposal(identity, torch.ones_like(unit[:, 0, 0]), details=_Details(points, branch.refined))
         # Moving the cloud one way is moving the anchors the other, so the shifts are just more anchors.
         anchors = self.anchors.expand(len(points), 1, -1, 3)
-        if state is not None and not self.training:
+        if state is not None:
             reach = (_SHIFT_GAIN * state.residual[:, None, None] / unit).clamp(max=1)
             anchors = anchors + (reach * self.shifts)[:, :, None]
-        descriptors = self.fusion(points, branch.refined, anchors.flatten(1, 2)).unflatten(1, anchors.shape[1:3])
-        logits = self.attention(descriptors)[..., 0].float()
-        offsets = self.offsets(descriptors).float().unflatten(3, (-1, 3))
-        every = (anchors[:, :, :, None] + offsets) * unit[..., None, None]  # (B, shifts, anchors, K, 3)
-        outputs = AnchorOutputs(self.anchors * unit, logits[:, 0], every[:, 0])
-        with torch.no_grad(), torch.autocast(points.device.type, enabled=False):
+        outputs = self._at_anchors(points, branch.refined, anchors.flatten(1, 2), unit)
+        every, logits = (values.unflatten(1, anchors.shape[1:3]) for values in (outputs.keypoints, outputs.logits))
+        with full_precision():
             correction, miss, found = _recentre(every) if state is None else _fit(every, logits, state)
-        return Proposal(correction, 1 / (1 + (5 * miss / unit[:, 0, 0]) ** 2), details=_Details(outputs, found))
+        score = 1 / (1 + (5 * miss / unit[:, 0, 0]) ** 2)
+        return Proposal(correction, score, details=_Details(points, branch.refined, found))
 
-    def start(self, proposal: Proposal, prior: Prior) -> Reference:
+    def start(self, proposal: Proposal, prior: Prior) -> Reference | None:
         return proposal.details.found
 
-    def update(self, proposal: Proposal, state: Any) -> Reference:
-        return Reference(state.keypoints, proposal.details.found.residual)
+    def update(self, proposal: Proposal, state: Any) -> Reference | None:
+        return state and Reference(state.keypoints, proposal.details.found.residual)
 
     def losses(self, proposals: Sequence[Proposal], clip: Sequence[Example]) -> dict[str, Tensor]:
-        return six_pack_losses([proposal.details.outputs for proposal in proposals], clip)
+        prior, truth = Prior.join([one.prior for one in clip]), Truth.join([one.truth for one in clip])
+        unit = half_side(prior.size)
+        centre = to_object(truth.pose[:, None, :3, 3], prior.pose, unit)
+        distances = (self.anchors - centre).norm(dim=2)
+        order = torch.rand_like(distances).scatter(1, distances.argmin(1, keepdim=True), -1).argsort(1)
+        points = torch.cat([proposal.details.points for proposal in proposals])
+        colours = torch.cat([proposal.details.colours for proposal in proposals])
+        anchors = self.anchors[order[:, : self.trained_anchors]]
+        return six_pack_losses(self._at_anchors(points, colours, anchors, unit[:, None, None]), prior, truth, len(clip))
+
+    def _at_anchors(self, points: Tensor, colours: Tensor, anchors: Tensor, unit: Tensor) -> AnchorOutputs:
+        descriptors = self.fusion(points, colours, anchors)
+        keypoints = anchors[:, :, None] + self.offsets(descriptors).float().unflatten(2, (-1, 3))
+        return AnchorOutputs(anchors * unit, self.attention(descriptors)[..., 0].float(), keypoints * unit[..., None])
 
 
 def _recentre(every: Tensor) -> tuple[Tensor, Tensor, Reference]:

@@ -1,18 +1,17 @@
-"""6-PACK's six losses, in metres and radians. Each frame of a clip is paired with the next, and the last with the first."""
+"""6-PACK's six losses, in metres and radians."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from geodtm.geometry.fits import fit_rigid
-from geodtm.geometry.se3 import compose_transformations, inverse_transformation, transform_points
+from geodtm.geometry.se3 import full_precision, compose_transformations, inverse_transformation, transform_points
 from geodtm.stages.layers import length
-from geodtm.stages.records import Example, Prior, Truth
+from geodtm.stages.records import Prior, Truth
 from geodtm.stages.six_pack.encoder import half_side
 
 SPHERE_RADIUS = 0.6  # in units of h
@@ -28,14 +27,15 @@ class AnchorOutputs:
     keypoints: Tensor  # (B, A, K, 3)
 
 
-def six_pack_losses(outputs: Sequence[AnchorOutputs], clip: Sequence[Example]) -> dict[str, Tensor]:
-    anchors, logits, every = (torch.cat(parts) for parts in zip(*(vars(output).values() for output in outputs)))
-    prior, truth = Prior.join([example.prior for example in clip]), Truth.join([example.truth for example in clip])
+@full_precision()
+def six_pack_losses(outputs: AnchorOutputs, prior: Prior, truth: Truth, frames: int) -> dict[str, Tensor]:
+    """The batch holds `frames` equal blocks, one a frame. Each is paired with the next, in a ring."""
+    anchors, logits, every = outputs.anchors, outputs.logits, outputs.keypoints
     prior_from_true = compose_transformations(inverse_transformation(prior.pose), truth.pose)
     unit = half_side(truth.size)[:, None]
 
     def partner(values: Tensor) -> Tensor:
-        return values.roll(-len(clip[0].prior.pose), 0)
+        return values.roll(-len(values) // frames, 0)
 
     distances = (anchors - prior_from_true[:, None, :3, 3]).norm(dim=2)
     least, nearest = distances.min(1, keepdim=True)
