@@ -14,6 +14,7 @@ dependencies:
   - pillow>=10.1
   - matplotlib-base>=3.7
   - hydra-core>=1.3
+  - pyyaml>=6
   - safetensors>=0.4
   - lightning>=2.3
   - typer>=0.12

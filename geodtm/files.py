@@ -27,13 +27,14 @@ def replacing(path: Path) -> Iterator[Path]:
 @contextmanager
 def reading(path: Path, expected: str, *also: type[Exception]) -> Iterator[None]:
     """Turn a failure to parse `path` into an `InputError` that names it."""
+    failures: tuple[type[Exception], ...] = (OSError, ValueError, KeyError, TypeError, RecursionError, *also)
     try:
         yield
     except InputError:
         raise
     except FileNotFoundError as error:
         raise InputError(f"{path} is missing. It should be {expected}.") from error
-    except (OSError, ValueError, KeyError, TypeError, *also) as error:
+    except failures as error:
         cause = f"it has no entry {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
         raise InputError(f"{path} cannot be read: {cause}. It should be {expected}.") from error
 

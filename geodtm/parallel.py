@@ -25,7 +25,7 @@ def usable_cores() -> int:
 
 
 def run_jobs(function: Callable[..., Item], jobs: Sequence[tuple], description: str, workers: int | None) -> list[Item]:
-    """`function(*job)` for each job, in order. By default a few jobs run here, since a worker takes seconds to start."""
+    """`function(*job)` for each job, in order. A few jobs run here by default, as workers are slow to start."""
     workers = min(usable_cores(), len(jobs) // 8) if workers is None else min(workers, len(jobs))
     if workers <= 1:
         return [function(*job) for job in progress(jobs, description)]

@@ -39,7 +39,7 @@ def as_rgb(values: Any) -> np.ndarray:
             )
         image = np.round(image * (255.0 if image.dtype.kind == "f" and image.max() <= 1 else 1))
     return np.require(
-        np.broadcast_to(image, (*image.shape[:2], 3)) if image.shape[2] == 1 else image[..., :3], np.uint8, "CW"
+        np.broadcast_to(image, (*image.shape[:2], 3)) if image.shape[2] == 1 else image[..., :3], np.uint8, ["C", "W"]
     )
 
 
@@ -50,7 +50,7 @@ def as_depth(values: Any, shape: tuple[int, ...], name: str = "depth") -> np.nda
     check_shape(name, depth.shape, ("H", "W"))
     if depth.dtype.kind != "f":
         raise InputError(f"{name} must be float metres, but is {depth.dtype}. Divide millimetres by 1000.")
-    depth = np.require(depth, np.float32, "CW")
+    depth = np.require(depth, np.float32, ["C", "W"])
     if depth.shape == shape[:2]:
         return depth
     down, across = np.divide(depth.shape, shape[:2])
@@ -65,7 +65,7 @@ def as_depth(values: Any, shape: tuple[int, ...], name: str = "depth") -> np.nda
 def as_mask(values: Any, shape: tuple[int, ...]) -> np.ndarray:
     """bool (H, W): whatever is not zero."""
     mask = as_array(values)
-    mask = mask[..., :3].any(axis=2) if mask.ndim == 3 and mask.shape[2] <= 4 else mask
+    mask = np.max(mask[..., :3], axis=2) if mask.ndim == 3 and mask.shape[2] <= 4 else mask
     check_shape("The mask", mask.shape, shape[:2])
     return mask > 0.5 if mask.dtype.kind == "f" else mask != 0
 

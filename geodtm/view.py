@@ -92,7 +92,7 @@ def _resample(
                         if count == 0:
                             slack = _STEEPEST * spread * z / 2 + 3 * depth_noise(z)
                             low, high = max(z - slack, 0.0), z + slack
-                        count, total, sum_u, sum_v = count + 1, total + z, sum_u + u, sum_v + v
+                        count, total, sum_u, sum_v = count + 1, total + z, sum_u + int(u), sum_v + int(v)
             if seen:
                 share = 1 / (255 * seen)
                 colours[row, column, 0], colours[row, column, 1] = red * share, green * share

@@ -25,7 +25,7 @@ _METRES = 0.001
 
 
 class BopSequence(Recording):
-    """Objects are named `obj_<id>`. Further copies of one are `obj_<id>_2` and so on, in the order of each image's list."""
+    """Objects are named `obj_<id>`. Further copies are `obj_<id>_2` and so on, in each image's order."""
 
     format = "bop"
 
@@ -85,7 +85,8 @@ class BopSequence(Recording):
     @cached_property
     def _annotations(self) -> list[dict[str, tuple[int, int, np.ndarray]]]:
         """For each frame and object: its place in the image's list, its model's id, and its pose."""
-        listing, annotations = self.path / "scene_gt.json", []
+        listing = self.path / "scene_gt.json"
+        annotations: list[dict[str, tuple[int, int, np.ndarray]]] = []
         with reading(listing, "BOP's list of poses"):
             for entries in self._entries(listing.name):
                 copies: Counter[int] = Counter()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Callable
 from functools import cached_property, partial
 from pathlib import Path
@@ -145,7 +146,7 @@ class NocsSequence(Recording):
             else:
                 maps = self._coordinates(index), self._depth(index)
                 found = [
-                    fit_pose(*maps, ids == number, np.linalg.norm(sizes[name]), self.intrinsics)
+                    fit_pose(*maps, ids == number, math.hypot(*sizes[name]), self.intrinsics)
                     for number, name in shown.items()
                 ]
             for (number, name), pose in zip(shown.items(), found):

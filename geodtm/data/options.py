@@ -19,7 +19,7 @@ def default_cache() -> Path:
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """`intrinsics` and `depth_scale` outrank a recording's own. `overrides` change a data set's YAML, as `data.KEY=VALUE`."""
+    """`intrinsics` and `depth_scale` outrank a recording's own. `overrides` are of the form `data.KEY=VALUE`."""
 
     intrinsics: Path | None = None
     depth_scale: float | None = None

@@ -31,8 +31,8 @@ def check_centred(intrinsics: np.ndarray, shape: tuple[int, ...]) -> None:
     if max(abs(cx / shape[1] - 0.5), abs(cy / shape[0] - 0.5)) > _OFF_CENTRE:
         raise InputError(
             f"The intrinsics have their principal point at ({cx:.0f}, {cy:.0f}), as for an image of about "
-            f"{2 * cx:.0f}×{2 * cy:.0f}, but the colour image is {shape[1]}×{shape[0]}. Give the colour camera's matrix at "
-            "that resolution. If the image is cropped off-centre, add loop.centred_camera=false."
+            f"{2 * cx:.0f}×{2 * cy:.0f}, but the colour image is {shape[1]}×{shape[0]}. Give the colour "
+            "camera's matrix at that resolution. For an off-centre crop, add loop.centred_camera=false."
         )
 
 

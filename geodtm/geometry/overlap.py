@@ -23,7 +23,7 @@ def box_ious(
 
 @kernel
 def _shared_volumes(poses: np.ndarray, halves: np.ndarray) -> np.ndarray:
-    """By the divergence theorem: a third of the sum, over the faces of the overlap, of area × distance from the origin."""
+    """By the divergence theorem: a third of the sum, over the overlap's faces, of area × distance from 0."""
     volumes, planes, faces = np.zeros(len(poses)), np.empty((12, 4)), np.empty((12, 4, 3))
     for number in range(len(poses)):
         _lay_out(poses[number], halves[0], planes[:6], faces[:6])

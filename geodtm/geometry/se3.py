@@ -12,7 +12,8 @@ from torch import Tensor
 
 __all__ = [
     "compose_transformations",
-    "full_precision", "inverse_transformation",
+    "full_precision",
+    "inverse_transformation",
     "pose_from",
     "small_motion",
     "to_object",
@@ -23,7 +24,10 @@ __all__ = [
 @contextmanager
 def full_precision() -> Iterator[None]:
     """Keep geometry out of mixed precision, which would round a point a metre away to several millimetres."""
-    with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False) if torch.is_autocast_enabled() else nullcontext():
+    with (
+        torch.autocast("cpu", enabled=False),
+        torch.autocast("cuda", enabled=False) if torch.is_autocast_enabled() else nullcontext(),
+    ):
         yield
 
 

@@ -12,11 +12,13 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic, models, overload, register_model
+from numba import extending, types
+from numba.extending import models, overload, register_model
 
 WIDTH = 16
 _INDEX = ir.IntType(32)
+# An intrinsic is called without its first parameter, which a type checker cannot know.
+intrinsic: Callable[[Callable], Callable[..., Any]] = extending.intrinsic
 
 
 class Lanes(types.Type):

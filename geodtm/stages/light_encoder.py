@@ -21,7 +21,7 @@ _LABEL_CHANNELS = 2
 
 
 class LightEncoder(Encoder):
-    """Small MLPs on each point's patch of colour and depth and its place in the box, with context from its neighbours.
+    """Small MLPs on each point's patch of colour and depth and its place in the box, with context from others.
 
     The last two point channels say "object" and "not object". They are zero until the head has labelled the frame,
     so DTM carries the history's labels over to the current points without a second encoding.
@@ -36,8 +36,8 @@ class LightEncoder(Encoder):
         self.register_buffer("patch", torch.tensor(_PATCH), persistent=False)
         channels = point_channels + rgb_channels
         self.colour = mlp(3 * len(_PATCH), channels, rgb_channels, activate_last=True)
-        self.shape = mlp(len(_PATCH) - 1 + 12, channels, point_channels, activate_last=True)
-        self.context = mlp(2 * channels, point_channels - _LABEL_CHANNELS, activate_last=True)
+        self.shape = mlp(len(_PATCH) - 1 + 13, channels, point_channels, activate_last=True)
+        self.context = mlp(2 * channels + point_channels, point_channels - _LABEL_CHANNELS, activate_last=True)
 
     def forward(self, crop: Crop, prior: Prior) -> FrameFeatures:
         side, diagonal = crop.image.shape[1], prior.diagonal[:, None, None]
@@ -53,13 +53,23 @@ class LightEncoder(Encoder):
         sight = torch.nn.functional.normalize(crop.points, dim=2)
         normals = crop.normals @ prior.pose[:, :3, :3]
         facing, outward = (crop.normals * sight).sum(2, keepdim=True), (normals * place).sum(2, keepdim=True)
-        geometry = [relief, 3 * place, beyond_box, beyond_box.amax(2, keepdim=True), normals, facing, 4 * outward]
+        outside = beyond_box.amax(2, keepdim=True)
+        # A finger on the object looks like the hand beyond the box, so points also learn from those of their colour.
+        brightness = own_colour[:, :, 0].mean(2, keepdim=True)
+        hue = (own_colour[:, :, 0] - brightness) / (brightness + 0.15) + 0.2 * brightness
+        alike = self.ops.nearest(hue, hue, self.neighbours)
+        evenly = alike.mean_weights()
+        alike_outside = self.ops.weighted_sum(outside.clamp(-0.5, 1), alike.index, evenly)
+        geometry = [relief, 3 * place, beyond_box, outside, 3 * alike_outside, normals, facing, 4 * outward]
 
-        rgb_features = self.colour(colours)
-        own = torch.cat([rgb_features, self.shape(torch.cat(geometry, 2))], 2)
-        near = self.ops.nearest(place, place, self.neighbours).index
-        around = self.ops.weighted_max(own, near, torch.ones_like(near, dtype=place.dtype))
-        point_features = torch.nn.functional.pad(self.context(torch.cat([own, around], 2)), (0, _LABEL_CHANNELS))
+        rgb_features, shape = self.colour(colours), self.shape(torch.cat(geometry, 2))
+        own, near = torch.cat([rgb_features, shape], 2), self.ops.nearest(place, place, self.neighbours).index
+        context = [
+            own,
+            self.ops.weighted_max(own, near, torch.ones_like(evenly)),
+            self.ops.weighted_sum(shape, alike.index, evenly),
+        ]
+        point_features = torch.nn.functional.pad(self.context(torch.cat(context, 2)), (0, _LABEL_CHANNELS))
         return FrameFeatures(crop.points, point_features, rgb_features, normals=crop.normals)
 
     def annotate(self, features: FrameFeatures, object_probability: Tensor) -> FrameFeatures:

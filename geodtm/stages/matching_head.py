@@ -14,7 +14,13 @@ from torch.nn import functional
 from geodtm.dtm import FrameFeatures
 from geodtm.errors import InputError
 from geodtm.geometry.fits import fit_small_motion
-from geodtm.geometry.se3 import full_precision, compose_transformations, inverse_transformation, to_object, transform_points
+from geodtm.geometry.se3 import (
+    compose_transformations,
+    full_precision,
+    inverse_transformation,
+    to_object,
+    transform_points,
+)
 from geodtm.stages.base import Head
 from geodtm.stages.layers import mlp
 from geodtm.stages.records import BranchOutput, Example, Prior, Proposal

@@ -56,7 +56,6 @@ class _State:
     timestamp: float | None
     period: float | None = None
     frames: float = 1.0  # how many usual periods the latest step took
-    camera_from_world: np.ndarray | None = None
 
 
 class VelocityMotion(Motion):
@@ -82,11 +81,11 @@ class VelocityMotion(Motion):
         for course in (state.in_camera, *state.in_world):
             course.advance(state.frames)
         options = [(state.in_camera.error, state.in_camera.pose)]
-        state.camera_from_world = state.odometry and state.odometry.follow(frame, state.target.at(state.in_camera.pose))
-        if state.camera_from_world is not None:
-            options = [(course.error, state.camera_from_world @ course.pose) for course in state.in_world] + options
+        camera = None if state.odometry is None else state.odometry.follow(frame, state.target.at(state.in_camera.pose))
+        if camera is not None:
+            options = [(course.error, camera @ course.pose) for course in state.in_world] + options
         best, *others = (pose for _, pose in sorted(options, key=lambda option: option[0]))
-        return Prediction(best, others, state.camera_from_world)
+        return Prediction(best, others, camera)
 
     def update(self, target: Target, state: _State) -> None:
         state.target = target

@@ -9,10 +9,11 @@ import numpy as np
 
 from geodtm.view import depth_noise
 
-_MERIT_MARGIN = 0.04  # how much worse the resting pose may fit than the free one
+_MERIT_MARGIN = 0.03  # how much worse the resting pose may fit than the free one
 _DRIFT = 0.02  # box diagonals by which the object may creep through the scene
 _ODOMETRY_ERROR = 0.12  # of the way that the camera's motion carries the object
 _MEMORY = 0.7
+_LONG_REST = 15  # frames
 _FRAMES_TO_BELIEVE, _FRAMES_TO_GIVE_UP = 6, 3
 
 
@@ -32,7 +33,9 @@ class RestingTest:
         self._travel = _MEMORY * self._travel + float(np.linalg.norm(expected - self._previous))
         self._previous = expected
         allowed = _DRIFT * self._diagonal + _ODOMETRY_ERROR * self._travel + 1.5 * depth_noise(expected[2])
-        if merit_lost <= _MERIT_MARGIN and np.linalg.norm(self._drift) < allowed:
+        # The longer it has rested, the more it takes to believe that it now turns on the spot.
+        margin = _MERIT_MARGIN * (1 + min(self._passed / _LONG_REST, 2))
+        if merit_lost <= margin and np.linalg.norm(self._drift) < allowed:
             self._passed, self._failed = self._passed + 1, 0
             self.world_from_object = np.linalg.inv(camera_from_world) @ resting
             return self._passed >= _FRAMES_TO_BELIEVE

@@ -34,7 +34,8 @@ class Surface:
 
     def candidates(self, view: View, pose: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The view's points in the box: in camera space (n, 3), and as surfels in object space (n, 9)."""
-        return _in_box(*(part.reshape(-1, 3) for part in (view.points, view.normals, view.colours)), pose, self.half)
+        points, normals, colours = (part.reshape(-1, 3) for part in (view.points, view.normals, view.colours))
+        return _in_box(points, normals, colours, pose, self.half)
 
     def absorb(self, surfels: np.ndarray, object_probability: np.ndarray, view: View, pose: np.ndarray) -> None:
         """Merge in the candidates that are the object, and wear down what the others or the view contradict."""
@@ -139,7 +140,7 @@ def _merge(
 def _surfel_along_normal(
     surfels: np.ndarray, slots: np.ndarray, new: np.ndarray, row: int, half: np.ndarray, voxel: float
 ) -> int:
-    """The surfel facing the same way in this voxel or the next along the normal, so that noise builds no second skin."""
+    """A surfel that faces the same way, here or a voxel along the normal, so that noise builds no second skin."""
     for step in (0.0, -0.9, 0.9):
         i = int((new[row, 0] + half[0]) / voxel + step * new[row, 3])
         j = int((new[row, 1] + half[1]) / voxel + step * new[row, 4])

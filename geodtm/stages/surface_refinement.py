@@ -10,13 +10,14 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from geodtm.geometry.poses import pose_from, rotation_error, turn
+from geodtm.geometry.poses import rotation_error
 from geodtm.ops import get_ops
 from geodtm.records import Frame
 from geodtm.stages.alignment import Fit, Level, align, measure_fit
 from geodtm.stages.base import Refinement
 from geodtm.stages.records import Observation, Prediction
 from geodtm.stages.resting import RestingTest
+from geodtm.stages.search import likely_pose
 from geodtm.stages.surface import Surface
 from geodtm.starting import EmptyStartError
 from geodtm.view import View, view_of_ball
@@ -24,10 +25,10 @@ from geodtm.view import View, view_of_ball
 # Lengths are in box diagonals.
 _CELLS, _VIEW_RADIUS, _VIEW_SLACK = 64, 0.7, 0.15
 _BOX_MARGIN, _TOLERANCE = 0.03, 0.02
-_FINE = (Level(3, 300, 0.06, 1, 0.03), Level(4, 800, 0.02, 0, 0.03))
+_FINE = (Level(3, 300, 0.05, 1, 0.02), Level(5, 800, 0.008, 0, 0.02))
 _WIDE = (Level(5, 120, 0.2, 5), Level(3, 160, 0.08, 2), *_FINE)
-_FREE, _RESTING = (1e-3, 5e-4), (0.02, 0.1)  # stiffness of translation and rotation
-_GOOD_MERIT, _CLEARLY_BETTER = 0.55, 0.08
+_FREE, _RESTING = (1e-3, 1.5e-4), (0.02, 0.1)  # stiffness of translation and rotation
+_GOOD_MERIT, _SURPRISING_MERIT, _CLEARLY_BETTER = 0.55, 0.55, 0.08
 _JUMP_OFFSET, _JUMP_ANGLE = 0.25, math.radians(25)
 _FEWEST_SURFELS = 30
 _SURE = 0.6  # the confidence from which a frame may change the surface
@@ -52,7 +53,7 @@ class SurfaceRefinement(Refinement):
     """Aligns the remembered surface with the frame, in shape and colour, and judges the pose by how well it fits.
 
     The head's object probability decides what joins the surface. If its pose fits badly, the motion model's poses
-    are tried as well, and while the object is lost, `restarts` random ones a frame.
+    are tried as well, and while the object is lost, the best of `restarts` found across the frame.
     """
 
     def __init__(self, restarts: int, ops: str | None = None) -> None:
@@ -83,23 +84,19 @@ class SurfaceRefinement(Refinement):
             return _Attempt(pose, measure_fit(surfels, view, pose, _TOLERANCE * diagonal), view)
 
         best = attempt(proposed, _FINE)
-        for start in self._other_starts(prediction, state):
-            if best.fit.merit >= _GOOD_MERIT:
-                break
+        others = self._other_starts(frame, prediction, state)
+        while best.fit.merit < _GOOD_MERIT and (start := next(others, None)) is not None:
             other = attempt(start, _WIDE)
-            jumped = (
-                _offset(other.pose, start) > _JUMP_OFFSET * diagonal
-                or rotation_error(other.pose, best.pose) > _JUMP_ANGLE
-            )
-            # Part of an object fits in many places, so a pose far from the expected ones has to fit well.
-            if other.fit.merit > max(best.fit.merit + _CLEARLY_BETTER, _GOOD_MERIT * jumped):
+            expected = any(_near(other.pose, pose, diagonal) for pose in (prediction.pose, *prediction.alternatives))
+            # Part of an object fits in many places, so an unexpected pose has to fit well.
+            if other.fit.merit > max(best.fit.merit + _CLEARLY_BETTER, 0 if expected else _SURPRISING_MERIT):
                 best = other
         if (camera := prediction.camera_from_world) is not None:
             rest = attempt(camera @ state.resting.world_from_object, _FINE, _RESTING)
             seen = max(_confidence(best.fit), _confidence(rest.fit)) > 0.5
             if seen and state.resting.judge(camera, rest.pose, best.pose, best.fit.merit - rest.fit.merit):
                 best = rest
-        state.view, state.fit = best.view, best.fit
+        state.view = best.view
         confidence = _confidence(best.fit, was_lost=state.frames_lost > 0)
         state.frames_lost += 1  # until `update` says otherwise
         return best.pose, confidence
@@ -112,16 +109,19 @@ class SurfaceRefinement(Refinement):
     def surface(self, state: _State) -> np.ndarray:
         return state.surface.surfels
 
-    def _other_starts(self, prediction: Prediction, state: _State) -> Iterator[np.ndarray]:
+    def _other_starts(self, frame: Frame, prediction: Prediction, state: _State) -> Iterator[np.ndarray]:
+        surfels, diagonal = state.surface.surfels, state.surface.diagonal
         tried: list[np.ndarray] = []
         for pose in (prediction.pose, *prediction.alternatives):
-            if all(_offset(pose, other) > 0.05 * state.surface.diagonal for other in tried):
+            if all(_offset(pose, other) > 0.05 * diagonal for other in tried):
                 tried.append(pose)
                 yield pose
-        spread = min(1, 0.4 + state.frames_lost / 15)
-        for _ in range(self.restarts if state.frames_lost else 0):
-            pose, (twist, shift) = tried[state.rng.integers(len(tried))], state.rng.normal(0, 0.3 * spread, (2, 3))
-            yield pose_from(turn(twist) @ pose[:3, :3], pose[:3, 3] + shift * state.surface.diagonal)
+        if state.frames_lost:
+            doubt, around = min(1, state.frames_lost / 15), tried[state.frames_lost % len(tried)]
+            if (
+                found := likely_pose(frame, surfels, around, diagonal, doubt, self.restarts, self.ops, state.rng)
+            ) is not None:
+                yield found
 
     def _grow(self, observation: Observation, state: _State) -> None:
         points, surfels = state.surface.candidates(state.view, observation.target.pose)
@@ -143,6 +143,10 @@ def _view(frame: Frame, pose: np.ndarray, observation: Observation) -> View:
 
 def _offset(first: np.ndarray, second: np.ndarray) -> float:
     return math.dist(first[:3, 3], second[:3, 3])
+
+
+def _near(first: np.ndarray, second: np.ndarray, diagonal: float) -> bool:
+    return _offset(first, second) < _JUMP_OFFSET * diagonal and bool(rotation_error(first, second) < _JUMP_ANGLE)
 
 
 def _confidence(fit: Fit, was_lost: bool = False) -> float:

@@ -41,9 +41,10 @@ def segment_rectangle(frame: Frame, box: Any) -> np.ndarray:
             f"The box {np.asarray(box).tolist()} has no object with depth in it. Draw it round the object."
         )
     chosen = _central_pieces(patch, solid, within)
-    if (chosen & ~within).sum() > 0.03 * chosen.sum():
-        cut = _without_intruders(patch, chosen, within)
-        chosen = _central_pieces(patch, cut, within) if cut.sum() > 0.15 * (chosen & within).sum() else chosen
+    intruders = (chosen & ~within) | _reaching_in(patch, solid & ~chosen, within, chosen & within)
+    if intruders.sum() > 0.03 * chosen.sum():
+        cut = _without_intruders(patch, chosen & within, intruders)
+        chosen = _central_pieces(patch, cut, within) if cut.sum() > 0.3 * (chosen & within).sum() else chosen
     return _as_pixels(frame, patch, chosen & within, rectangle)
 
 
@@ -72,7 +73,15 @@ def _central_pieces(patch: Patch, solid: np.ndarray, within: np.ndarray) -> np.n
     return kept[labels] & solid
 
 
-def _without_intruders(patch: Patch, chosen: np.ndarray, within: np.ndarray) -> np.ndarray:
+def _reaching_in(patch: Patch, others: np.ndarray, within: np.ndarray, body: np.ndarray) -> np.ndarray:
+    """The pieces among `others` that come close to `body`, as a palm does to its fingers."""
+    labels, near = patch.pieces(others), others & within
+    gaps, _ = cKDTree(patch.points[body]).query(patch.points[near])
+    return others & np.isin(labels, labels[near][gaps < 0.2 * patch.span[near]])
+
+
+def _without_intruders(patch: Patch, body: np.ndarray, intruders: np.ndarray) -> np.ndarray:
+    chosen = body | intruders
     brightness = patch.colours.mean(axis=1)
     hue = (patch.colours[:, [0, 2]] - brightness[:, None]) / (brightness[:, None] + 0.15)
     bins = (np.column_stack([np.sqrt(brightness), 0.5 + 0.5 * hue]).clip(0, 0.999) * _COLOUR_BINS).astype(int)
@@ -91,10 +100,10 @@ def _without_intruders(patch: Patch, chosen: np.ndarray, within: np.ndarray) -> 
     )
     bend = np.linalg.norm(patch.normals[first] - patch.normals[second], axis=1) * crease
     bonds = _SMOOTHNESS * np.exp(-contrast / (2 * contrast.mean() + 1e-4) - 3 * bend)
-    found = chosen & within
+    found = body
     for _ in range(4):
         leaning = np.log(likelihood(found) / likelihood(chosen & ~found)).clip(-2, 2) + 0.6 - 0.6 * patch.outwardness**2
-        found = _minimum_cut(np.where(within, leaning, -_FIRM) * chosen, first, second, bonds) & chosen
+        found = _minimum_cut(np.where(body, leaning, -_FIRM) * chosen, first, second, bonds) & chosen
     return found
 
 

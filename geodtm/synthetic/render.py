@@ -44,7 +44,7 @@ def render(
         silhouettes[index] = _rasterise(projective, mesh.faces, index, border, nearness, owner, face, weights)
     colour, facing = np.zeros((*shape, 3), np.float32), np.zeros(shape, np.float32)
     seen = np.bincount(owner.ravel() + 1, minlength=len(bodies) + 1)[1:]
-    for index in np.flatnonzero(seen):
+    for index in np.flatnonzero(seen).tolist():
         mesh, pose = bodies[index]
         rays = np.ascontiguousarray(pose[:3, :3].T @ np.linalg.inv(intrinsics))
         lamp = np.stack([light.direction @ pose[:3, :3], light.direct, light.ambient])

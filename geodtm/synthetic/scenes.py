@@ -178,7 +178,7 @@ def _occluder(rng: np.random.Generator, subject: Body, camera: np.ndarray) -> Bo
 
 
 def _intrinsics(rng: np.random.Generator, recipe: Recipe) -> np.ndarray:
-    fx = recipe.width * rng.uniform(*recipe.focal)
+    fx = recipe.width * rng.uniform(recipe.focal[0], recipe.focal[1])
     cx, cy = (np.array([recipe.width, recipe.height]) - 1) / 2 + rng.normal(0, 0.01 * recipe.width, 2)
     return pinhole(fx, fx * rng.uniform(0.99, 1.01), cx, cy).round(4)
 

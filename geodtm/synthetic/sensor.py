@@ -35,14 +35,16 @@ class Sensor:
 
     def capture(self, rendering: Rendering, flow: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """uint8 colour and float32 depth. `flow` (2,) is how far the picture moves in a frame, in pixels."""
-        fine = [self._fine_noise() for _ in range(4)]
+        shift_u, shift_v, fine, grain = (self._fine_noise() for _ in range(4))
         coarse = smooth_noise(self.rng, (self.shape[0] // 14 + 2, self.shape[1] // 14 + 2), self.shape)
         flaws = self.depth_noise, self.disparity_step, self.grazing, self.edge_jitter, self.hole_level
-        depth = _measure(rendering.depth, rendering.facing, *fine[:3], coarse, self.focal * self.baseline, *flaws)
+        depth = _measure(
+            rendering.depth, rendering.facing, shift_u, shift_v, fine, coarse, self.focal * self.baseline, *flaws
+        )
         smear = np.linspace(-0.5, 0.5, 8)[:, None] * self.shutter * flow
         disc = self.softness * np.array([[1, 0], [-1, 0], [0, 1], [0, -1], [0, 0], [0, 0], [0, 0], [0, 0]]) * 1.3
         taps = np.round(smear + disc + self.misregistration + self.lag * flow).astype(np.int64)
-        return _expose(rendering.colour, taps, fine[3], self.grain), depth
+        return _expose(rendering.colour, taps, grain, self.grain), depth
 
     def _fine_noise(self) -> np.ndarray:
         top, left = self.rng.integers(64, size=2)

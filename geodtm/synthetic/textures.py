@@ -29,7 +29,7 @@ def plain(rng: np.random.Generator) -> np.ndarray:
 
 def mottled(rng: np.random.Generator) -> np.ndarray:
     """Marble, camouflage, or wood where the noise is stretched."""
-    down, across = rng.integers(2, 9), rng.choice([3, 6, 24])
+    down, across = int(rng.integers(2, 9)), rng.choice([3, 6, 24])
     noise = sum(smooth_noise(rng, (down * octave, across * octave)) / octave for octave in (1, 2, 4))
     share = (1 + np.tanh(noise * rng.uniform(0.3, 4)))[..., None] / 2
     first = random_colour(rng)

@@ -89,5 +89,6 @@ def check_stages_known(path: Path, settings: Config) -> None:
 
 def _family(base: type) -> Iterator[type]:
     yield base
-    for child in base.__subclasses__():
+    children: list[type] = base.__subclasses__()
+    for child in children:
         yield from _family(child)

@@ -65,10 +65,11 @@ class ClipBatches(Dataset):
         return known[:: rng.choice([-1, 1])][rng.integers(len(known) - offsets[-1]) + offsets]
 
     def _cut(self, stored: StoredTrack, frames: np.ndarray, rng: np.random.Generator) -> list[Example] | None:
-        track, settings, clip = stored.track, self.settings, []
+        track, settings = stored.track, self.settings
+        clip: list[Example] = []
         upright = axis_from_y(track.symmetry_axis)
         box_error, size = settings.box_noise.draw(rng, track.size @ upright[:3, :3])
-        channels, tone = torch.from_numpy(rng.permutation(3)), rng.normal(0, settings.colour_jitter)
+        tone = rng.normal(0, settings.colour_jitter) + rng.normal(0, settings.colour_jitter / 3, 3)
         for index, (frame, mask) in zip(frames, stored.read(frames.tolist())):
             true = Target(
                 track.poses[index] @ upright @ box_error, size, track.symmetry_axis is not None, track.category
@@ -79,7 +80,7 @@ class ClipBatches(Dataset):
                 return None
             if settings.colour_jitter:
                 gains = torch.from_numpy(np.exp(tone + rng.normal(0, settings.colour_jitter / 8, 3)).astype(np.float32))
-                crop = replace(crop, image=(crop.image[..., channels] * gains).clamp_(max=1))
+                crop = replace(crop, image=(crop.image * gains).clamp_(max=1))
             points = crop.points[0].numpy()
             near_box = inside(
                 transform(np.linalg.inv(track.poses[index]), points), track.size, _LABEL_MARGIN * true.diagonal

@@ -44,7 +44,8 @@ class Monitor(Callback):
             row.update({f"val_{name}": figures[name] for name in _VALIDATION_FIGURES})
             self.bar.console.print(
                 f"step {step}: loss {row['loss']:.3f}; validation 5°5cm {figures['5deg5cm']:.1f} %, "
-                f"10°10cm {figures['10deg10cm']:.1f} %, {figures['rotation_deg']:.1f}°, {figures['translation_cm']:.1f} cm"
+                f"10°10cm {figures['10deg10cm']:.1f} %, {figures['rotation_deg']:.1f}°, "
+                f"{figures['translation_cm']:.1f} cm"
             )
         if saving and trainer.is_global_zero:
             self.folder.save(self.learner)

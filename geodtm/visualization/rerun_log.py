@@ -12,7 +12,7 @@ from geodtm.optional import import_rerun
 from geodtm.records import Estimate, Frame
 
 _DEPTH_SIDE = 160
-_HISTORY_COLOURS = np.array([[70, 90, 255], [255, 200, 40]])  # of the oldest and the newest frame
+_OLDEST_COLOUR, _NEWEST_COLOUR = (70, 90, 255), (255, 200, 40)
 
 
 class RerunLog:
@@ -44,7 +44,7 @@ class RerunLog:
         label = f"{estimate.status} {estimate.confidence:.2f}"
         self.stream.log(["objects", name, "box"], rerun.Boxes3D(sizes=[estimate.size], colors=[colour], labels=[label]))
         if history:
-            shades = np.linspace(*_HISTORY_COLOURS, len(history)).astype(np.uint8)
+            shades = np.linspace(_OLDEST_COLOUR, _NEWEST_COLOUR, len(history)).astype(np.uint8)
             colours = np.repeat(shades, [len(points) for points in history], axis=0)
             self.stream.log(["objects", name, "history"], rerun.Points3D(np.concatenate(history), colors=colours))
 

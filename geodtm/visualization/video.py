@@ -16,7 +16,7 @@ class VideoWriter:
 
     def __init__(self, path: Path, fps: float = 30) -> None:
         self.path, self.fps = path, fps
-        self._pipe: Generator | None = None
+        self._pipe: Generator[None, np.ndarray | None, None] | None = None
 
     def write(self, picture: np.ndarray) -> None:
         if self._pipe is None:

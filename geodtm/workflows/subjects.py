@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml  # type: ignore[import-untyped]
+import yaml
 
 from geodtm.data.images import read_mask
 from geodtm.data.matrices import read_pose
@@ -88,5 +88,5 @@ def _typed(entry: dict[str, Any], number: int) -> dict[str, Any]:
     arrays = {
         key: np.array(value, float) for key, value in entry.items() if isinstance(value, list) or key in ("size", "box")
     }
-    integers = {key: int(entry[key]) for key in ("mask_id", "symmetry_axis") if key in entry}
+    integers: dict[str, int] = {key: int(entry[key]) for key in ("mask_id", "symmetry_axis") if key in entry}
     return {"name": entry.get("object", f"object_{number + 1}"), **entry, **arrays, **integers}

@@ -104,7 +104,9 @@ def test_six_pack_losses_by_hand():
 
 
 def test_six_pack_punishes_crowded_keypoints_and_the_wrong_anchor():
-    outputs = AnchorOutputs(tensor([[[0, 0, 0], [0, 0, 1]]] * 2), torch.zeros(2, 2), torch.zeros(2, 2, 8, 3).requires_grad_())
+    outputs = AnchorOutputs(
+        tensor([[[0, 0, 0], [0, 0, 1]]] * 2), torch.zeros(2, 2), torch.zeros(2, 2, 8, 3).requires_grad_()
+    )
     terms = pair_losses(outputs, [np.eye(4)] * 2, symmetric=True)
     expected = {"attention": 4 * 0.5, "surface": 3 * 0.6 * 0.13, "separation": math.sqrt(3) * 0.13 / 8}
     assert {name: terms[name].item() for name in expected} == pytest.approx(expected, abs=1e-4)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from geodtm.geometry.boxes import corners
-from geodtm.geometry.se3 import full_precision, compose_transformations, inverse_transformation
+from geodtm.geometry.se3 import compose_transformations, full_precision, inverse_transformation
 from geodtm.stages.captra.solve import mean_of, mean_rotation, scale_and_translation, shares
 from geodtm.stages.layers import length
 from geodtm.stages.records import Example, Prior, Truth

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from geodtm.geometry.fits import fit_rigid
-from geodtm.geometry.se3 import full_precision, compose_transformations, inverse_transformation, transform_points
+from geodtm.geometry.se3 import compose_transformations, full_precision, inverse_transformation, transform_points
 from geodtm.stages.layers import length
 from geodtm.stages.records import Prior, Truth
 from geodtm.stages.six_pack.encoder import half_side

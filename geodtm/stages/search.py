@@ -1,0 +1,60 @@
+"""Looking for a lost object across the whole frame."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+
+from geodtm.geometry.poses import pose_from, transform, turn
+from geodtm.ops import Ops
+from geodtm.records import Frame
+from geodtm.stages.alignment import Level, align, measure_fit
+from geodtm.view import view_of_frame
+
+# Lengths are in box diagonals.
+_CELL, _FEWEST_CELLS, _MOST_CELLS = 0.05, 48, 160
+_LEVELS = (Level(4, 80, 0.25, 3), Level(3, 100, 0.1, 1))
+_STIFFNESS, _TOLERANCE = (1e-3, 1e-3), 0.04
+_SURFELS, _COLOUR_SPREAD = 256, 0.06
+_SEEDS = 1500
+
+
+def likely_pose(
+    frame: Frame,
+    surfels: np.ndarray,
+    expected: np.ndarray,
+    diagonal: float,
+    doubt: float,
+    tries: int,
+    ops: Ops,
+    rng: np.random.Generator,
+) -> np.ndarray | None:
+    """The best of `tries` rough alignments, each started on a point that has the object's colours.
+
+    `doubt`, from 0 to 1, widens the range of places and rotations round the `expected` pose.
+    """
+    cell_pixels = frame.intrinsics[0, 0] * _CELL * diagonal / max(expected[2, 3], diagonal)
+    view = view_of_frame(frame, int(np.clip(max(frame.depth.shape) / cell_pixels, _FEWEST_CELLS, _MOST_CELLS)))
+    seeds = np.flatnonzero(view.normals[..., 2])
+    if len(seeds) == 0 or len(surfels) == 0 or tries == 0:
+        return None
+    seeds = rng.choice(seeds, _SEEDS)
+    points, colours = view.points.reshape(-1, 3)[seeds], view.colours.reshape(-1, 3)[seeds]
+    sample = surfels[:: 1 + len(surfels) // _SURFELS]
+    unlike = (
+        ops.nearest(torch.from_numpy(colours[None]), torch.from_numpy(sample[None, :, 6:]), 4)
+        .distance[0, :, -1]
+        .numpy()
+    )
+    remote = np.linalg.norm(points - expected[:3, 3], axis=1) / ((0.4 + doubt) * diagonal)
+    odds = 1 / ((1 + (unlike / _COLOUR_SPREAD) ** 4) * (1 + remote**4))
+
+    best, best_merit = None, -np.inf
+    for point in rng.choice(points, tries, p=odds / odds.sum()):
+        pose = pose_from(turn(rng.normal(0, 0.1 + 0.25 * doubt, 3)) @ expected[:3, :3])
+        facing = sample[sample[:, 3:6] @ (point @ pose[:3, :3]) < 0]
+        pose[:3, 3] = point - transform(pose, facing[:, :3]).sum(axis=0) / max(1, len(facing))
+        pose = align(sample, view, pose, diagonal, _LEVELS, _STIFFNESS)
+        if (merit := measure_fit(sample, view, pose, _TOLERANCE * diagonal).merit) > best_merit:
+            best, best_merit = pose, merit
+    return best
