@@ -147,7 +147,7 @@ def train(
     from geodtm.training.train import train as run
 
     last = run(data, pipeline, out, category, seed, cache, overrides or [])
-    typer.echo(f"Trained for {last['step']} steps. Track with --pipeline {out}")
+    typer.echo(f"Trained for {last['step']} steps. Track with --pipeline {out if len(out.parts) > 1 else f'./{out}'}")
 
 
 @app.command()

@@ -22,6 +22,11 @@ Splits = dict[str, abc.Callable[[], list[Sequence]]]
 _LAYOUTS = (TumSequence, BopSequence, KubricSequence, FolderSequence)
 _WHOLE = ""  # the name of the one split of data that has none
 _HELD_OUT = 0.1
+_IDLE_OPTIONS = {
+    **dict.fromkeys(("folder", "open3d", "bop"), ("data.KEY",)),
+    **dict.fromkeys(("nocs", "movi"), ("--intrinsics", "--depth-scale")),
+    "kubric": ("--intrinsics",),
+}
 
 
 def open_dataset(
@@ -39,7 +44,12 @@ def open_split(path: Path, split: str | None, options: ReadOptions) -> list[Sequ
     splits = find_splits(path, options)
     if split is not None and split not in splits:
         raise unknown(f"split of {path}:", split, set(splits) - {_WHOLE})
-    return [sequence for name, opener in splits.items() if split in (None, name) for sequence in opener()]
+    sequences = [sequence for name, opener in splits.items() if split in (None, name) for sequence in opener()]
+    given = {"--intrinsics": options.intrinsics, "--depth-scale": options.depth_scale, "data.KEY": options.overrides}
+    for layout in {sequence.format for sequence in sequences}:
+        if idle := [option for option in _IDLE_OPTIONS.get(layout, ()) if given[option]]:
+            raise InputError(f"{path} is in the {layout} layout, on which {idle[0]} has no effect. Leave it out.")
+    return sequences
 
 
 def open_test_split(path: Path, split: str | None, options: ReadOptions) -> tuple[str | None, list[Sequence]]:

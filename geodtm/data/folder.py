@@ -27,7 +27,8 @@ _CAMERA_FILES = ("cam_K.txt", "camera_intrinsic.json", "intrinsic.json")
 
 
 def _first_in(folder: Path, names: Iterable[str]) -> Path | None:
-    return next((folder / name for name in names if (folder / name).exists()), None)
+    present = {child.name.lower(): child for child in folder.iterdir()}
+    return next((present[name.lower()] for name in names if name.lower() in present), None)
 
 
 class FolderSequence(Recording):
@@ -36,9 +37,8 @@ class FolderSequence(Recording):
         return _first_in(path, (*_COLOUR_FOLDERS, "depth")) is not None
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
-        shots = pair_images(
-            list_images(_first_in(path, _COLOUR_FOLDERS) or path / "rgb"), list_images(path / "depth"), path
-        )
+        colour, depth = (_first_in(path, names) or path / names[0] for names in (_COLOUR_FOLDERS, ["depth"]))
+        shots = pair_images(list_images(colour), list_images(depth), path)
         camera = options.intrinsics or _first_in(path, _CAMERA_FILES)
         if camera is None:
             raise InputError(

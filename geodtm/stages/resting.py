@@ -25,6 +25,10 @@ class RestingTest:
         self._passed, self._failed = _FRAMES_TO_BELIEVE, 0
         self._drift, self._travel = np.zeros(3), 0.0
 
+    @property
+    def believed(self) -> bool:
+        return self._passed >= _FRAMES_TO_BELIEVE
+
     def judge(self, camera_from_world: np.ndarray, resting: np.ndarray, free: np.ndarray, merit_lost: float) -> bool:
         """Whether to take `resting`, the pose aligned from the object's place in the scene, over `free`."""
         expected = (camera_from_world @ self.world_from_object)[:3, 3]
@@ -33,14 +37,14 @@ class RestingTest:
         self._travel = _MEMORY * self._travel + float(np.linalg.norm(expected - self._previous))
         self._previous = expected
         allowed = _DRIFT * self._diagonal + _ODOMETRY_ERROR * self._travel + 1.5 * depth_noise(expected[2])
-        # The longer it has rested, the more it takes to believe that it now turns on the spot.
-        margin = _MERIT_MARGIN * (1 + min(self._passed / _LONG_REST, 2))
-        if merit_lost <= margin and np.linalg.norm(self._drift) < allowed:
+        # The longer it has rested, the more it takes to believe that it has begun to move.
+        benefit = 1 + min(self._passed / _LONG_REST, 2)
+        if merit_lost <= benefit * _MERIT_MARGIN and np.linalg.norm(self._drift) < benefit * allowed:
             self._passed, self._failed = self._passed + 1, 0
             self.world_from_object = np.linalg.inv(camera_from_world) @ resting
-            return self._passed >= _FRAMES_TO_BELIEVE
+            return self.believed
         self._failed += 1
-        if self._failed >= _FRAMES_TO_GIVE_UP or self._passed < _FRAMES_TO_BELIEVE:
+        if self._failed >= _FRAMES_TO_GIVE_UP or not self.believed:
             self._passed = self._failed = 0
             self.world_from_object = np.linalg.inv(camera_from_world) @ free
         return False

@@ -28,7 +28,7 @@ _BOX_MARGIN, _TOLERANCE = 0.03, 0.02
 _FINE = (Level(3, 300, 0.05, 1, 0.02), Level(5, 800, 0.008, 0, 0.02))
 _WIDE = (Level(5, 120, 0.2, 5), Level(3, 160, 0.08, 2), *_FINE)
 _FREE, _RESTING = (1e-3, 1.5e-4), (0.02, 0.1)  # stiffness of translation and rotation
-_GOOD_MERIT, _SURPRISING_MERIT, _CLEARLY_BETTER = 0.55, 0.55, 0.08
+_GOOD_MERIT, _SURPRISING_MERIT, _CLEARLY_BETTER = 0.55, 0.4, 0.08
 _JUMP_OFFSET, _JUMP_ANGLE = 0.25, math.radians(25)
 _FEWEST_SURFELS = 30
 _SURE = 0.6  # the confidence from which a frame may change the surface
@@ -88,13 +88,15 @@ class SurfaceRefinement(Refinement):
         while best.fit.merit < _GOOD_MERIT and (start := next(others, None)) is not None:
             other = attempt(start, _WIDE)
             expected = any(_near(other.pose, pose, diagonal) for pose in (prediction.pose, *prediction.alternatives))
-            # Part of an object fits in many places, so an unexpected pose has to fit well.
-            if other.fit.merit > max(best.fit.merit + _CLEARLY_BETTER, 0 if expected else _SURPRISING_MERIT):
+            # Part of an object fits in many places, so an unexpected pose has to fit well, in colour too.
+            credible = expected or other.fit.merit - other.fit.discoloured > _SURPRISING_MERIT
+            if credible and other.fit.merit > best.fit.merit + _CLEARLY_BETTER:
                 best = other
         if (camera := prediction.camera_from_world) is not None:
             rest = attempt(camera @ state.resting.world_from_object, _FINE, _RESTING)
-            seen = max(_confidence(best.fit), _confidence(rest.fit)) > 0.5
-            if seen and state.resting.judge(camera, rest.pose, best.pose, best.fit.merit - rest.fit.merit):
+            if max(_confidence(best.fit), _confidence(rest.fit)) < _SURE:
+                best = rest if state.resting.believed else best  # too little shows to put it to the test
+            elif state.resting.judge(camera, rest.pose, best.pose, best.fit.merit - rest.fit.merit):
                 best = rest
         state.view = best.view
         confidence = _confidence(best.fit, was_lost=state.frames_lost > 0)

@@ -8,12 +8,20 @@ from pathlib import Path
 
 import torch
 
-from geodtm.config import Config, build, compose, construct, recompose, resolve
+from geodtm.config import Config, build, compose, construct, recompose, resolve, shipped_folder
 from geodtm.errors import InputError, unknown
 from geodtm.ops import get_ops
 from geodtm.stages import Cropper, Motion, Refinement
 from geodtm.stages.network import Network
-from geodtm.tracking.weights import SUFFIX, WEIGHTS_FILE, check_stages_known, find_weights, load_weights, read_header
+from geodtm.tracking.weights import (
+    SUFFIX,
+    WEIGHTS_FILE,
+    check_stages_known,
+    find_weights,
+    load_weights,
+    names_a_run,
+    read_header,
+)
 
 _KEYS = (
     *("motion", "crop", "encoder", "temporal", "branches", "history", "head", "refinement"),
@@ -107,8 +115,7 @@ def _checked(config: Config) -> Config:
 def _config_of(source: str | Path, overrides: Sequence[str]) -> Config:
     path = Path(source)
     if path.suffix != SUFFIX:
-        # A bare name means the shipped pipeline, even beside a folder that happens to have that name.
-        if not path.is_dir() or (str(source) == path.name and not (path / WEIGHTS_FILE).exists()):
+        if not names_a_run(source, (shipped_folder("pipelines") / f"{source}.yaml").exists()):
             return compose("pipelines", source, overrides)
         path /= WEIGHTS_FILE
     stored = read_header(path)["config"]

@@ -50,7 +50,7 @@ def find_weights(config: Config, source: str | Path, overrides: Sequence[str]) -
                 return path
         command = shlex.join(["geodtm", "train", "DATA", "--pipeline", str(source), "--out", "RUN", *overrides])
         raise InputError(f"No shipped weights fit this network. Train it with `{command}`, then add weights=RUN.")
-    path = shipped.get(name, Path(name))
+    path = Path(name) if names_a_run(name, name in shipped) else shipped.get(name, Path(name))
     if not path.exists():
         raise unknown("weights", name, [*shipped, "a weights file", "a training run's folder"])
     path = path / WEIGHTS_FILE if path.is_dir() else path
@@ -59,6 +59,15 @@ def find_weights(config: Config, source: str | Path, overrides: Sequence[str]) -
         listed = "; ".join(f"{key} is {ours}, not {theirs}" for key, (ours, theirs) in list(misfits.items())[:5])
         raise InputError(f"{path} was trained with another network: here {listed}.")
     return path
+
+
+def names_a_run(source: str | Path, is_shipped: bool) -> bool:
+    """Whether `source` means a training run's folder. A shipped name that could mean one as well is refused."""
+    if is_shipped and isinstance(source, str) and source == Path(source).name:
+        if (Path(source) / WEIGHTS_FILE).exists():
+            raise InputError(f"'{source}' is both a shipped name and a run here. Write ./{source}, or rename the run.")
+        return False
+    return Path(source).is_dir()
 
 
 def load_weights(network: nn.Module, path: Path) -> None:

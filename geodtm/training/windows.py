@@ -7,7 +7,9 @@ import math
 import os
 from collections.abc import Sequence as Items
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
@@ -22,6 +24,7 @@ from geodtm.training.settings import WindowSettings
 
 _FORMAT = ("geodtm-windows", 1)  # part of each file's name, so another version is simply made afresh
 _DEPTH_UNIT = 0.0005
+_PARTS = ("rgb", "depth", "mask", "intrinsics")
 
 
 @dataclass(frozen=True)
@@ -33,12 +36,16 @@ class StoredTrack:
     def read(self, frames: Items[int]) -> list[tuple[Frame, np.ndarray]]:
         """Each of the frames' windows, as a frame of its own, with the object's mask."""
         expected = "a cache entry; delete it to have it made again"
-        with reading(self.file, expected, SafetensorError), safe_open(str(self.file), "np") as file:
+        with reading(self.file, expected, SafetensorError):
+            file = _opened(self.file)
             parts = [[file.get_tensor(f"{self.number}/{at}/{part}") for part in _PARTS] for at in frames]
         return [(Frame(rgb, depth * np.float32(_DEPTH_UNIT), camera), mask) for rgb, depth, mask, camera in parts]
 
 
-_PARTS = ("rgb", "depth", "mask", "intrinsics")
+@lru_cache(maxsize=32)
+def _opened(file: Path) -> Any:
+    """A long sequence's file lists thousands of tensors, which is too much to parse for every clip."""
+    return safe_open(str(file), "np")
 
 
 def store_windows(

@@ -193,3 +193,11 @@ def test_low_resolution_depth_keeps_slopes_and_edges():
     depth = Frame(np.zeros((24, 32), np.uint8), small, AWKWARD_CAMERA).depth
     np.testing.assert_allclose(depth[:12, 2:30], np.tile(1 + 0.01 * (np.arange(2, 30) - 1.5) / 4, (12, 1)), atol=1e-6)
     np.testing.assert_allclose(depth[12:], 2)
+
+
+def test_folder_names_may_be_capitalised_and_idle_options_are_refused(tmp_path, moving_clips, cli):
+    folder = layouts.write_plain(tmp_path, moving_clips[0])
+    for name in ("rgb", "depth"):
+        (folder / name).rename(folder / name.upper())
+    assert_same_frames(folder, moving_clips[0])
+    assert "no effect" in cli("inspect", folder, "data.depth_scale=5000", status=2)

@@ -10,6 +10,7 @@ from geodtm.stages.alignment import Level, align, measure_fit
 from geodtm.stages.crop import BallCrop, BoxCrop, CubeCrop
 from geodtm.stages.motion import VelocityMotion
 from geodtm.stages.odometry import Odometry
+from geodtm.stages.resting import RestingTest
 from geodtm.stages.surface import Surface
 from geodtm.synthetic.meshes import box_projection, painted
 from geodtm.synthetic.render import Light, render
@@ -117,3 +118,12 @@ def test_velocity_is_carried_over_dropped_frames():
     motion.predict(picture(timestamp=1), state)
     motion.update(Target(pose(1), SIZE), state)
     np.testing.assert_allclose(motion.predict(picture(timestamp=4), state).pose, pose(4), atol=1e-5)
+
+
+def test_rest_is_given_up_for_steady_creep_but_not_for_jitter_and_regained_slowly():
+    test, camera, verdicts = RestingTest(POSE, 0.2), np.eye(4), []
+    for x in [0.003, 0] * 3 + [0.015, 0.03, 0.045, 0.06] + [0.06] * 12:
+        pose = pose_from(translation=[x, 0, 0]) @ POSE
+        verdicts.append(test.judge(camera, pose, pose, merit_lost=0))
+    assert all(verdicts[:6]) and not any(verdicts[6:15]) and verdicts[-1]
+    assert not test.judge(camera, pose, pose, merit_lost=0.2)

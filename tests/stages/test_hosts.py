@@ -17,6 +17,7 @@ from geodtm.stages.captra.solve import mean_rotation, rotation_from, scale_and_t
 from geodtm.stages.records import Example
 from geodtm.stages.six_pack.head import DenseFusion, Reference, _fit
 from geodtm.stages.six_pack.losses import AnchorOutputs, six_pack_losses
+from geodtm.synthetic.dataset import generate
 from geodtm.tracking.pipeline import Pipeline
 
 HOSTS = ["six_pack", "six_pack_dtm", "captra", "captra_dtm"]
@@ -170,3 +171,20 @@ def test_the_paper_size_takes_a_step_and_tracks(tabletop, tmp_path, cli, name):
     np.testing.assert_allclose(poses[1, :3, :3] @ poses[1, :3, :3].T, np.eye(3), atol=1e-9)
     with pytest.raises(geodtm.InputError, match="never saw the category 'mug'"):
         tracker.start(sequence.frame(0), box=(0, 0, 99, 99), category="mug")
+
+
+@pytest.mark.parametrize("name", HOSTS)
+def test_the_shipped_weights_beat_never_moving(name, unseen_tabletop):
+    found, floor = (
+        geodtm.evaluate(geodtm.Tracker.from_config(one, ["ops=fused"]).spawn, unseen_tabletop).overall
+        for one in (name, "hold")
+    )
+    assert found["10deg10cm"] > floor["10deg10cm"] + 20 and found["translation_cm"] < floor["translation_cm"] / 3
+
+
+@pytest.fixture(scope="module")
+def unseen_tabletop(tmp_path_factory):
+    out = tmp_path_factory.mktemp("unseen")
+    overrides = ["frames=20", "width=320", "height=240", "annotated=2", "camera_turn_deg=[1.5,2]", "occluder_share=0"]
+    generate(out, "tabletop", "test", clips=3, seed=3, overrides=overrides, workers=1)
+    return geodtm.open_dataset(out)

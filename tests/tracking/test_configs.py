@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import hydra
 import numpy as np
@@ -160,3 +161,13 @@ def test_every_package_is_listed_for_the_wheel():
     listed = (ROOT / "pyproject.toml").read_text()
     for marker in (ROOT / "geodtm").rglob("__init__.py"):
         assert f'"{".".join(marker.parent.relative_to(ROOT).parts)}",' in listed
+
+
+def test_a_run_never_silently_takes_a_shipped_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "realtime").mkdir()
+    assert Tracker.from_config("realtime").pipeline.config["weights"] is None
+    shutil.copy(SHIPPED / "realtime.safetensors", tmp_path / "realtime/weights.safetensors")
+    with pytest.raises(InputError, match="both a shipped name and a run"):
+        Tracker.from_config("realtime")
+    assert Tracker.from_config("./realtime").pipeline.config["weights"].endswith("weights.safetensors")

@@ -136,6 +136,15 @@ def test_a_mask_finds_an_object_that_jumped_and_an_empty_one_loses_it(realtime, 
     assert estimate.status == "tracked" and np.linalg.norm(estimate.pose[:3, 3] - expected) < 0.03
 
 
+def test_an_object_that_comes_back_elsewhere_is_found(realtime, moving_clips):
+    sequence, (truth,) = moving_clips[0], moving_clips[0].objects
+    frame, away = sequence.frame(0), -130 if truth.poses[0, 0, 3] > 0 else 130
+    elsewhere = Frame(np.roll(frame.rgb, away, axis=1), np.roll(frame.depth, away, axis=1), frame.intrinsics)
+    estimate = follow(realtime, sequence, [frame, frame, *[blanked(frame)] * 20, *[elsewhere] * 10])[-1]
+    expected = truth.poses[0, :3, 3] + [away * truth.poses[0, 2, 3] / frame.intrinsics[0, 0], 0, 0]
+    assert estimate.status == "tracked" and np.linalg.norm(estimate.pose[:3, 3] - expected) < 0.03
+
+
 def test_a_step_needs_a_start(realtime, moving_clips):
     with pytest.raises(geodtm.InputError, match=r"start\(\)"):
         realtime.spawn().step(moving_clips[0].frame(0))
