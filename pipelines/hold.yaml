@@ -4,3 +4,6 @@ defaults:
   - _self_
   - motion: none
   - refinement: none
+
+loop:
+  masks: false

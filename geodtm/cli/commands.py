@@ -84,13 +84,12 @@ def track(
     details = {"box_centre": box_centre, "mask_id": mask_id, "category": category, "symmetry_axis": symmetry_axis}
     subjects = read_subjects(objects, frames) if objects else [make_subject(frames, Path(), **start, **details)]
     summary = track_sequence(
-        Tracker.from_config(pipeline, overrides),
+        Tracker.from_config(pipeline, [*overrides, *(["loop.masks=false"] if no_masks else [])]),
         frames,
         subjects,
         out,
         video=not no_video,
         rerun=rerun,
-        masks=not no_masks,
         overwrite=overwrite,
         warn=lambda message: typer.echo(message, err=True),
     )

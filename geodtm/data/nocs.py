@@ -110,6 +110,8 @@ class NocsSequence(Recording):
         path = self.path / f"{frame}_meta.txt"
         with reading(path, "lines of 'id class name'"):
             rows = [line.split() for line in path.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
+            if not rows:
+                raise ValueError("it is empty")
             listed = {int(number): (name, int(kind)) for number, kind, name, *_ in rows if int(kind) != 0}
             if not all(
                 0 <= number < 255 and 0 < kind <= len(self.description["categories"])

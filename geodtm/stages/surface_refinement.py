@@ -120,22 +120,17 @@ class SurfaceRefinement(Refinement):
                 yield pose
         if state.frames_lost:
             doubt, around = min(1, state.frames_lost / 15), tried[state.frames_lost % len(tried)]
-            if (
-                found := likely_pose(frame, surfels, around, diagonal, doubt, self.restarts, self.ops, state.rng)
-            ) is not None:
+            found = likely_pose(frame, surfels, around, diagonal, doubt, self.restarts, self.ops, state.rng)
+            if found is not None:
                 yield found
 
     def _grow(self, observation: Observation, state: _State) -> None:
         points, surfels = state.surface.candidates(state.view, observation.target.pose)
-        probability = np.ones(len(points), np.float32)
-        if (
-            observation.mask is None
-            and observation.points is not None
-            and observation.object_probability is not None
-            and len(points)
-        ):
+        probability, labels = np.ones(len(points), np.float32), observation.object_probability
+        # With a mask, the view holds nothing but the object already.
+        if observation.mask is None and labels is not None and observation.points is not None and len(points):
             near = self.ops.nearest(torch.from_numpy(points[None]), torch.from_numpy(observation.points[None]), 2)
-            probability = observation.object_probability[near.index[0].numpy().T].mean(axis=0)
+            probability = labels[near.index[0].numpy().T].mean(axis=0)
         state.surface.absorb(surfels, probability, state.view, observation.target.pose)
 
 

@@ -38,6 +38,7 @@ class Loop:
     start_passes: int
     lost_below: float
     admit: str
+    masks: bool
     centred_camera: bool
 
     def __post_init__(self) -> None:

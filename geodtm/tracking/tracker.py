@@ -129,7 +129,7 @@ class Tracker:
     def step(self, frame: Frame, mask: Any = None) -> Estimate:
         """Follow the object into the next frame. A `mask` (H, W) says which pixels it covers; an empty one, none."""
         pipeline, track = self.pipeline, self._started()
-        mask = None if mask is None else as_mask(mask, frame.depth.shape)
+        mask = as_mask(mask, frame.depth.shape) if mask is not None and pipeline.loop.masks else None
         prediction = pipeline.motion.predict(frame, track.motion)
         target = track.trusted.at(prediction.pose)
         if mask is not None:
@@ -138,13 +138,12 @@ class Tracker:
             target = moved_to(points, target)
             prediction = replace(prediction, pose=target.pose)
         last = next(reversed(self._passes(frame, mask, target, track, pipeline.loop.passes)), None)
-        target, score = (
-            (last.after(), float(last.proposal.score)) if last else (target, float(pipeline.network is None))
-        )
+        # An empty crop deserves no confidence, but a pipeline without a network has no reason for doubt.
+        score = float(last.proposal.score) if last else float(pipeline.network is None)
+        target = last.after() if last else target
 
-        pose, confidence = pipeline.refinement.refine(
-            frame, _observation(last, target, score, mask), prediction, track.refinement
-        )
+        observation = _observation(last, target, score, mask)
+        pose, confidence = pipeline.refinement.refine(frame, observation, prediction, track.refinement)
         if not (np.isfinite(pose).all() and np.isfinite(target.size).all()):
             return track.object_frame.estimate(track.trusted, False, 0.0)
         final, tracked = target.at(nearest_rigid(pose)), confidence >= pipeline.loop.lost_below

@@ -19,11 +19,11 @@ def run_demo(out: Path, overrides: Sequence[str] = ()) -> tuple[TrackSummary, di
     """The clip is of a `test` split, whose shapes no training sees. The tracker gets its first pose and size only."""
     # A demo replaces an earlier demo's results, which it would only repeat, but nobody else's.
     again = (out / "clip" / "test" / MANIFEST_FILE).exists()
-    tracker = Tracker.from_config()
+    tracker = Tracker.from_config("realtime", ["loop.masks=false"])
     check_free(out, results_in(out, [""]), again)
     generate(out / "clip", "demo", split="test", overrides=overrides)
     (sequence,) = open_dataset(out / "clip")
     (truth,) = sequence.objects
     subject = Subject(truth.name, {"pose": truth.poses[0], "size": truth.size})
-    summary = track_sequence(tracker, sequence, [subject], out, masks=False, overwrite=again)
+    summary = track_sequence(tracker, sequence, [subject], out, overwrite=again)
     return summary, summarise(score_track(sequence, truth, 0, out))

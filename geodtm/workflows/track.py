@@ -59,7 +59,6 @@ def track_sequence(
     *,
     video: bool = True,
     rerun: bool = False,
-    masks: bool = True,
     overwrite: bool = False,
     warn: abc.Callable[[str], None] = print,
 ) -> TrackSummary:
@@ -69,7 +68,7 @@ def track_sequence(
     check_free(out, replaced, overwrite)
     if rerun:
         import_rerun()
-    followed = [_start(tracker.spawn(), sequence, subject, folder, masks) for subject, folder in zip(subjects, folders)]
+    followed = [_start(tracker.spawn(), sequence, subject, folder) for subject, folder in zip(subjects, folders)]
     # Earlier results go only now that the start has proved usable.
     clear(out, replaced)
     _describe_run(out, tracker, sequence, followed)
@@ -123,7 +122,7 @@ def results_in(out: Path, folders: list[str]) -> list[Path]:
     return [*(Path(folder, name) for folder in sorted({"", *folders}) for name in each), *shared]
 
 
-def _start(tracker: Tracker, sequence: Sequence, subject: Subject, folder: str, masks: bool) -> _Followed:
+def _start(tracker: Tracker, sequence: Sequence, subject: Subject, folder: str) -> _Followed:
     frame, mask_id = sequence.frame(subject.first), None
     try:
         estimate = tracker.start(frame, **subject.start)
@@ -132,11 +131,8 @@ def _start(tracker: Tracker, sequence: Sequence, subject: Subject, folder: str, 
         raise InputError(
             f"Cannot start {whose}on frame {sequence.frame_names[subject.first]} of {sequence.path}. {error}"
         ) from error
-    if (
-        masks
-        and sequence.has_mask(subject.first)
-        and any(map(sequence.has_mask, range(subject.first + 1, len(sequence))))
-    ):
+    later = range(subject.first + 1, len(sequence))
+    if tracker.pipeline.loop.masks and sequence.has_mask(subject.first) and any(map(sequence.has_mask, later)):
         mask_id = id_in_box(frame, _checked_mask(sequence, subject.first, frame), estimate)
     return _Followed(subject, tracker, estimate, mask_id, folder)
 

@@ -18,6 +18,7 @@ loop:
   start_passes: 1 # on the first frame; the pose with the best score is kept
   lost_below: 0.3 # the confidence below which the object is lost
   admit: tracked # which frames enter the history: tracked or always
+  masks: true # use the masks that come with later frames
   centred_camera: true # refuse intrinsics whose principal point is far from the middle of the image
 
 categories: ignored # by the network; or shared: one network is told the category; or separate: one for each

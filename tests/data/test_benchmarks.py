@@ -91,7 +91,7 @@ def test_a_pickle_is_never_run(nocs, tmp_path, cli):
     assert not (tmp_path / "ran").exists()
 
 
-@pytest.mark.parametrize("damage", ["missing", "cut"])
+@pytest.mark.parametrize("damage", ["missing", 0, 3])
 @pytest.mark.parametrize(
     "name",
     [
@@ -106,7 +106,7 @@ def test_a_pickle_is_never_run(nocs, tmp_path, cli):
 def test_a_bad_nocs_file_is_named(nocs, tmp_path, cli, name, damage):
     root = shutil.copytree(nocs, tmp_path / "nocs", ignore=shutil.ignore_patterns("real_train"))
     (file,) = root.rglob(name)
-    file.unlink() if damage == "missing" else file.write_bytes(file.read_bytes()[:3])
+    file.unlink() if damage == "missing" else file.write_bytes(file.read_bytes()[:damage])
     assert name in cli("evaluate", root, "--pipeline", "hold", "--out", tmp_path / "out", status=2)
 
 

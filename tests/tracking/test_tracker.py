@@ -4,7 +4,8 @@ import json
 import numpy as np
 import pytest
 import torch
-from support import blanked, errors, follow, poses_of, random_pose
+from hypothesis import given
+from support import blanked, errors, follow, poses_of, random_pose, seeds
 
 import geodtm
 from geodtm import Frame, Tracker
@@ -25,7 +26,8 @@ def test_icp_beats_holding_still(open3d, moving_clips):
 
 
 def test_hold_never_moves(moving_clips):
-    poses = poses_of(follow(Tracker.from_config("hold"), moving_clips[0]))
+    hold = Tracker.from_config("hold")
+    poses = poses_of([*follow(hold, moving_clips[0]), hold.step(moving_clips[0].frame(1), np.ones((300, 400)))])
     np.testing.assert_allclose(poses, moving_clips[0].objects[0].poses[[0] * len(poses)], atol=1e-8)
 
 
@@ -143,6 +145,19 @@ def test_an_object_that_comes_back_elsewhere_is_found(realtime, moving_clips):
     estimate = follow(realtime, sequence, [frame, frame, *[blanked(frame)] * 20, *[elsewhere] * 10])[-1]
     expected = truth.poses[0, :3, 3] + [away * truth.poses[0, 2, 3] / frame.intrinsics[0, 0], 0, 0]
     assert estimate.status == "tracked" and np.linalg.norm(estimate.pose[:3, 3] - expected) < 0.03
+
+
+@given(seeds)
+def test_any_frame_at_all_gives_a_rigid_pose(realtime, moving_clips, seed):
+    rng, frame = np.random.default_rng(seed), moving_clips[0].frame(0)
+    noisy = frame.depth * rng.choice([1, 0.5, 1e-6, 1e9]) + rng.normal(0, rng.choice([0, 0.01, 1]), frame.depth.shape)
+    noisy[rng.random(noisy.shape) < rng.choice([0, 0.5, 0.999])] = rng.choice([np.nan, np.inf, 0])
+    corner = np.s_[: rng.choice([1, 300]), : rng.choice([2, 400])]
+    for estimate in follow(
+        realtime, moving_clips[0], [frame, *[Frame(frame.rgb[corner], noisy[corner], frame.intrinsics)] * 2]
+    ):
+        np.testing.assert_allclose(estimate.pose[:3, :3] @ estimate.pose[:3, :3].T, np.eye(3), atol=1e-9)
+        assert np.isfinite(estimate.pose).all() and 0 <= estimate.confidence <= 1
 
 
 def test_a_step_needs_a_start(realtime, moving_clips):
