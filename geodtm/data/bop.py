@@ -92,7 +92,8 @@ class BopSequence(Recording):
                 copies: Counter[int] = Counter()
                 annotations.append(listed := {})
                 for place, entry in enumerate(entries):
-                    copies[model := int(entry["obj_id"])] += 1
+                    model = int(entry["obj_id"])
+                    copies[model] += 1
                     pose = pose_from(np.reshape(entry["cam_R_m2c"], (3, 3)), np.ravel(entry["cam_t_m2c"]) * _METRES)
                     name = f"obj_{model:06d}" + (f"_{copies[model]}" if copies[model] > 1 else "")
                     listed[name] = place, model, as_rigid(f"A pose in {listing}", pose)

@@ -30,6 +30,7 @@ _WIDE = (Level(5, 120, 0.2, 5), Level(3, 160, 0.08, 2), *_FINE)
 _FREE, _RESTING = (1e-3, 1.5e-4), (0.02, 0.1)  # stiffness of translation and rotation
 _GOOD_MERIT, _SURPRISING_MERIT, _CLEARLY_BETTER = 0.55, 0.4, 0.08
 _JUMP_OFFSET, _JUMP_ANGLE = 0.25, math.radians(25)
+_BRIEF_LOSS, _PROBATION, _PROVEN_MERIT = 2, 20, 0.68  # frames, frames, and the merit that ends the probation
 _FEWEST_SURFELS = 30
 _SURE = 0.6  # the confidence from which a frame may change the surface
 
@@ -47,6 +48,7 @@ class _State:
     rng: np.random.Generator
     view: View  # of the latest frame
     frames_lost: int = 0
+    probation: int = 0  # tracked frames for which a pose found after a loss may still give way to a better one
 
 
 class SurfaceRefinement(Refinement):
@@ -85,7 +87,8 @@ class SurfaceRefinement(Refinement):
 
         best = attempt(proposed, _FINE)
         others = self._other_starts(frame, prediction, state)
-        while best.fit.merit < _GOOD_MERIT and (start := next(others, None)) is not None:
+        enough = _PROVEN_MERIT if state.probation else _GOOD_MERIT
+        while best.fit.merit < enough and (start := next(others, None)) is not None:
             other = attempt(start, _WIDE)
             expected = any(_near(other.pose, pose, diagonal) for pose in (prediction.pose, *prediction.alternatives))
             # Part of an object fits in many places, so an unexpected pose has to fit well, in colour too.
@@ -99,13 +102,17 @@ class SurfaceRefinement(Refinement):
             elif state.resting.judge(camera, rest.pose, best.pose, best.fit.merit - rest.fit.merit):
                 best = rest
         state.view = best.view
+        if state.frames_lost > _BRIEF_LOSS:
+            state.probation = _PROBATION
+        state.probation = 0 if best.fit.merit >= _PROVEN_MERIT else max(0, state.probation - 1)
         confidence = _confidence(best.fit, was_lost=state.frames_lost > 0)
         state.frames_lost += 1  # until `update` says otherwise
         return best.pose, confidence
 
     def update(self, frame: Frame, observation: Observation, state: _State) -> None:
         state.frames_lost = 0
-        if observation.confidence >= _SURE:
+        # Surface added under a wrong pose would vouch for that pose ever after.
+        if observation.confidence >= _SURE and not state.probation:
             self._grow(observation, state)
 
     def surface(self, state: _State) -> np.ndarray:
@@ -118,8 +125,8 @@ class SurfaceRefinement(Refinement):
             if all(_offset(pose, other) > 0.05 * diagonal for other in tried):
                 tried.append(pose)
                 yield pose
-        if state.frames_lost:
-            doubt, around = min(1, state.frames_lost / 15), tried[state.frames_lost % len(tried)]
+        if state.frames_lost or state.probation:
+            doubt, around = min(1, (state.frames_lost + state.probation) / 15), tried[state.frames_lost % len(tried)]
             found = likely_pose(frame, surfels, around, diagonal, doubt, self.restarts, self.ops, state.rng)
             if found is not None:
                 yield found
