@@ -80,3 +80,8 @@ def torchrun(*arguments):
     options = "--nproc_per_node=2", "--master_addr=127.0.0.1", f"--master_port={port}"
     loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     return run_python("-m", "torch.distributed.run", *options, "-m", "geodtm", *arguments, env=loopback, timeout=200)
+
+
+def assert_same_poses(found, expected):
+    """Not bit for bit, because MKL's last digits depend on where an array lies in memory."""
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-7)

@@ -23,7 +23,10 @@ def write_objects(path: Path, objects: Iterable[ObjectTrack]) -> None:
     """An unknown pose is stored as null."""
     entries = [
         {
-            **{key: value.tolist() if isinstance(value, np.ndarray) else value for key, value in vars(track).items()},
+            **{
+                key: value.round(9).tolist() if isinstance(value, np.ndarray) else value
+                for key, value in vars(track).items()
+            },
             "poses": [pose.round(9).tolist() if known else None for pose, known in zip(track.poses, track.known)],
         }
         for track in objects

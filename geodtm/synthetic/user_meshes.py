@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from geodtm.errors import InputError
 from geodtm.optional import import_open3d
-from geodtm.synthetic.meshes import Mesh, Surface, centred, joined, painted
+from geodtm.synthetic.meshes import Mesh, Surface, centred, painted
+from geodtm.synthetic.textures import WHITE
 
 SUFFIXES = (".obj", ".ply", ".stl", ".glb", ".gltf", ".off")
 _TILE = 512
@@ -33,35 +35,24 @@ def meshes_of_split(paths: list[Path], split: str) -> list[Path]:
 
 @lru_cache(maxsize=64)
 def load_mesh(path: Path, name: str) -> Mesh:
-    """The mesh with its textures, vertex colours or material colours, centred on its box."""
-    model = import_open3d("Reading meshes").io.read_triangle_model(str(path))
-    parts = [part for part in model.meshes if len(part.mesh.triangles)]
-    if not parts:
+    """The mesh with its textures or vertex colours, centred on its box."""
+    read = import_open3d("Reading meshes").io.read_triangle_mesh(str(path), enable_post_processing=True)
+    vertices, faces = np.array(read.vertices), np.array(read.triangles)
+    if len(faces) == 0 or not 0 < np.ptp(vertices, axis=0).max() < np.inf:
         raise InputError(f"{path} cannot be read as a triangle mesh. Export it again, or move it out of the folder.")
-    materials = sorted({part.material_idx for part in parts})
-    images = [model.materials[index].albedo_img for index in materials]
-    surfaces, uvs, tints = [], [], []
-    for part in parts:
-        faces, tile = np.array(part.mesh.triangles), materials.index(part.material_idx)
-        surfaces.append(Surface(np.array(part.mesh.vertices), faces))
-        textured = images[tile] is not None and part.mesh.has_triangle_uvs()
-        uv = np.array(part.mesh.triangle_uvs).reshape(-1, 3, 2) if textured else np.full((len(faces), 3, 2), 0.5)
+    uv, atlas = np.full((len(faces), 3, 2), 0.5), WHITE
+    if read.has_triangle_uvs() and len(read.textures):
+        # The materials' images are stacked into one. Open3D stores them bottom row first, as v runs.
+        atlas = np.concatenate([_tile(image) for image in read.textures])
+        uv = np.array(read.triangle_uvs).reshape(-1, 3, 2)
         uv -= np.floor(uv.mean(axis=1, keepdims=True))
-        # The materials' images are stacked into one, top row first.
-        uvs.append(np.stack([uv[..., 0], (tile + (1 - uv[..., 1]).clip(0, 0.999)) / len(materials)], axis=-1))
-        if part.mesh.has_vertex_colors():
-            tints.append(np.array(part.mesh.vertex_colors)[faces])
-        else:
-            colour = 1 if textured else model.materials[part.material_idx].base_color[:3]
-            tints.append(np.broadcast_to(colour, (len(faces), 3, 3)))
-    atlas = np.concatenate([_tile(image) for image in images])
-    mesh = painted(name, centred(joined(surfaces)), atlas, np.concatenate(uvs), np.concatenate(tints))
-    if not 0 < mesh.diagonal < np.inf:
-        raise InputError(f"{path} has no extent, or vertices that are not finite. Move it out of the folder.")
-    return mesh
+        tiles = np.array(read.triangle_material_ids)[:, None] if read.has_triangle_material_ids() else 0
+        uv[..., 1] = (tiles + uv[..., 1].clip(0, 0.999)) / len(read.textures)
+    tint = np.array(read.vertex_colors)[faces] if read.has_vertex_colors() else 1
+    return painted(name, centred(Surface(vertices, faces)), atlas, uv, tint)
 
 
-def _tile(image: object | None) -> np.ndarray:
-    if image is None:
+def _tile(image: Any) -> np.ndarray:
+    if image.is_empty():
         return np.ones((_TILE, _TILE, 3))
     return np.asarray(Image.fromarray(np.asarray(image)).convert("RGB").resize((_TILE, _TILE))) / 255

@@ -82,7 +82,7 @@ def train(
         return folder.log[-1]
 
     judged = Pipeline(recompose("pipelines", stages.config, settings.validation_overrides), stages.categories)
-    judged.network = stages.network
+    judged.network = judged.network and stages.network
 
     def validate() -> dict[str, float]:
         learner.eval()

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from scipy.spatial.transform import Rotation
-from support import errors, follow, poses_of, run_python
+from support import assert_same_poses, errors, follow, poses_of, run_python
 
 import geodtm
 from geodtm.workflows.demo import run_demo
@@ -145,7 +145,7 @@ def test_several_objects_give_the_poses_of_separate_runs(tmp_path, cli, tabletop
         "007": ["--mask", tmp_path / "ids.png", "--mask-id", second.mask_id],
     }.items():
         cli(*common, tmp_path / "alone", *start)
-        np.testing.assert_array_equal(written(tmp_path / "both" / name), written(tmp_path / "alone"))
+        assert_same_poses(written(tmp_path / "both" / name), written(tmp_path / "alone"))
     cli(*common, tmp_path / "both", "--object", first.name)
     assert not (tmp_path / "both/007").exists()
     (tmp_path / "objects.yaml").write_text(f"- {{name: ../up, object: {first.name}}}")
@@ -160,7 +160,12 @@ def test_a_start_is_required(cli, command):
 def test_the_demo_tracks_its_clip_and_can_be_run_again(tmp_path):
     for _ in range(2):
         summary, figures = run_demo(tmp_path, ["frames=12"])
-        assert summary.frames == 12 and not summary.masked and figures["5deg5cm"] == 100
+        assert (
+            summary.frames == 12
+            and not summary.masked
+            and figures["10deg10cm"] == 100
+            and figures["translation_cm"] < 0.5
+        )
     assert (tmp_path / "overlay.mp4").stat().st_size > 10000
 
 

@@ -164,7 +164,7 @@ def test_a_genuine_kubric_floor_is_flat(genuine):
     (sequence,) = open_dataset(genuine / "samples/kubric")
     floor = points_of(sequence.frame(0), sequence.mask(0) == 0)
     assert len(sequence) == 2
-    assert np.sqrt(np.linalg.eigvalsh(np.cov(floor.T))[0]) < 0.001
+    assert np.linalg.eigvalsh(np.cov(floor.T))[0] < 1e-4**2
 
 
 @pytest.mark.parametrize(("data", "pipeline"), [("nocs", "captra_dtm"), ("movi", "six_pack_dtm")])

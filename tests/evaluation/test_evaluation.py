@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import errors, torchrun
+from support import assert_same_poses, errors, torchrun
 
 import geodtm
+from geodtm.config import flatten
 from geodtm.evaluation import Report
 from geodtm.evaluation.metrics import frame_error
 from geodtm.evaluation.runner import PROTOCOLS
@@ -104,7 +105,7 @@ def test_deleting_later_masks_and_poses_changes_no_estimate(tmp_path, realtime, 
 
     for sequences in (moving_clips[:1], geodtm.open_dataset(clip)):
         geodtm.evaluate(lambda: Watched(realtime.pipeline), sequences, "six_pack")
-    np.testing.assert_array_equal(estimates[:15], estimates[15:])
+    assert_same_poses(estimates[:15], estimates[15:])
 
 
 def test_only_the_masks_protocol_gives_masks(moving_clips):
@@ -143,4 +144,5 @@ def test_two_processes_give_the_figures_of_one(tmp_path, tabletop, cli):
     arguments = "evaluate", tabletop, "--pipeline", "realtime", "--protocol", "captra", "--out"
     cli(*arguments, tmp_path / "one")
     torchrun(*arguments, tmp_path / "two")
-    assert (tmp_path / "two/metrics.json").read_text() == (tmp_path / "one/metrics.json").read_text()
+    one, two = (flatten(json.loads((tmp_path / out / "metrics.json").read_text())) for out in ("one", "two"))
+    assert two == pytest.approx(one, abs=1e-6)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from hypothesis import given
-from support import blanked, errors, follow, poses_of, random_pose, seeds
+from support import assert_same_poses, blanked, errors, follow, poses_of, random_pose, seeds
 
 import geodtm
 from geodtm import Frame, Tracker
@@ -59,7 +59,7 @@ def test_starting_again_forgets_and_spawned_trackers_keep_apart(realtime, moving
         follow(tracker, sequence, [sequence.frame(0)])
     for index in range(1, 16):
         for tracker, sequence, poses in zip(trackers, moving_clips, expected):
-            np.testing.assert_array_equal(tracker.step(sequence.frame(index)).pose, poses[index])
+            assert_same_poses(tracker.step(sequence.frame(index)).pose, poses[index])
 
 
 def test_any_array_type_and_a_reused_buffer_give_the_same_poses(realtime, moving_clips):
@@ -86,7 +86,7 @@ def test_any_array_type_and_a_reused_buffer_give_the_same_poses(realtime, moving
             if index
             else realtime.start(frame, pose=truth.poses[0].tolist(), size=torch.tensor(truth.size))
         )
-        np.testing.assert_array_equal(estimate.pose, expected[index])
+        assert_same_poses(estimate.pose, expected[index])
         estimate.pose[:], estimate.size[:] = 0, 0
 
 
