@@ -16,5 +16,10 @@ def kernel(function: Function) -> Function:
 
 
 def inlined(function: Function) -> Function:
-    """For helpers on hot paths, where passing arrays to a call would cost reference counts."""
+    """For small helpers inside the loops of kernels."""
     return cast(Function, numba.njit(inline="always", error_model="numpy")(function))
+
+
+def lean(function: Function) -> Function:
+    """A kernel that allocates nothing. It then needs no reference counts, which would dominate its inner loops."""
+    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function))

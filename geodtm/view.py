@@ -9,7 +9,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from geodtm.geometry.cameras import back_project, ball_window, project, window_intrinsics
-from geodtm.jit import inlined, kernel
+from geodtm.jit import inlined, kernel, lean
 from geodtm.records import Frame
 
 _MAX_DEPTH = 1000.0
@@ -55,7 +55,8 @@ def _view(frame: Frame, corner: np.ndarray, stride: float, shape: tuple[int, int
     spread = stride / frame.intrinsics[0, 0]
     pixels, depth, colours = _resample(frame.rgb, frame.depth, corner[0], corner[1], stride, spread, *shape)
     points = back_project(pixels, depth, frame.intrinsics)
-    normals = _normals(points, spread, max(1, round(1 / stride)))
+    normals = np.zeros_like(points)
+    _fill_normals(points, spread, max(1, round(1 / stride)), normals)
     return View(points, normals, colours, window_intrinsics(frame.intrinsics, corner, stride))
 
 
@@ -123,9 +124,8 @@ def _tangent(points: np.ndarray, row: int, column: int, down: int, across: int, 
     return x, y, z
 
 
-@kernel
-def _normals(points: np.ndarray, spread: float, step: int) -> np.ndarray:
-    normals = np.zeros_like(points)
+@lean
+def _fill_normals(points: np.ndarray, spread: float, step: int, normals: np.ndarray) -> None:
     for row in range(points.shape[0]):
         for column in range(points.shape[1]):
             z = points[row, column, 2]
@@ -144,4 +144,3 @@ def _normals(points: np.ndarray, spread: float, step: int) -> np.ndarray:
                     y / length,
                     z / length,
                 )
-    return normals

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from geodtm.jit import inlined, kernel
+from geodtm.jit import inlined, kernel, lean
 from geodtm.ops.lanes import WIDTH, bits_at_most, count_below, if_below, load, lowest_bit, splat, store
 
 _WORD = 4 * WIDTH  # candidates are padded to whole words of this many
@@ -98,6 +98,34 @@ def _split(query: np.ndarray, order: np.ndarray) -> tuple[tuple, float, int]:
     return (centre[0], centre[1], centre[2]), np.sqrt(radius), first_half
 
 
+@lean
+def _search_candidates(
+    query: np.ndarray, rows: np.ndarray, level: int, count: int, work: tuple, index: np.ndarray, distance: np.ndarray
+) -> None:
+    """Answer the queries in `rows` from the `count` candidates of `level`."""
+    pool, names, minima, squared, close, found, ranks, taken = work
+    k, padded = len(taken), _round_up(count, _WORD)
+    for row in rows:
+        point = query[row, 0], query[row, 1], query[row, 2]
+        bound = _measure(point, pool, level, padded, k, squared, minima, ranks)
+        kept = ties = 0
+        for candidate in range(_collect(squared, padded, bound, found)):
+            # Beyond k duplicates at the bound, more would only slow the ranking.
+            position = found[candidate]
+            ties += squared[position] == bound
+            close[kept], found[kept] = squared[position], position
+            kept += (position < count) & ((ties <= k) | (squared[position] < bound))
+        _rank(close, kept, ranks)
+        for slot in range(k):
+            taken[slot] = 0
+        for candidate in range(kept):
+            if ranks[candidate] < k:
+                slot = ranks[candidate] + taken[ranks[candidate]]
+                taken[ranks[candidate]] += 1
+                if slot < k:
+                    index[row, slot], distance[row, slot] = names[level, found[candidate]], close[candidate]
+
+
 @kernel
 def _search_cloud(query: np.ndarray, cloud: np.ndarray, index: np.ndarray, distance: np.ndarray) -> None:
     k, room = min(index.shape[1], len(cloud)), _round_up(len(cloud), _WORD)
@@ -116,6 +144,7 @@ def _search_cloud(query: np.ndarray, cloud: np.ndarray, index: np.ndarray, dista
     squared, close = np.empty(room, np.float32), np.empty(room, np.float32)
     found, ranks = np.empty(room, np.int64), np.empty(room + len(minima), np.int32)
     taken, order = np.zeros(k, np.int32), np.arange(len(query))
+    work = pool, names, minima, squared, close, found, ranks, taken
 
     pending = [(0, len(query), 0, len(cloud))]
     while pending:
@@ -136,25 +165,7 @@ def _search_cloud(query: np.ndarray, cloud: np.ndarray, index: np.ndarray, dista
                 pending.append((begin + first_half, end, level, count))
                 pending.append((begin, begin + first_half, level, count))
                 continue
-        for at in range(begin, end):
-            row = order[at]
-            point = query[row, 0], query[row, 1], query[row, 2]
-            bound = _measure(point, pool, level, padded, k, squared, minima, ranks)
-            kept = ties = 0
-            for candidate in range(_collect(squared, padded, bound, found)):
-                # Beyond k duplicates at the bound, more would only slow the ranking.
-                position = found[candidate]
-                ties += squared[position] == bound
-                close[kept], found[kept] = squared[position], position
-                kept += (position < count) & ((ties <= k) | (squared[position] < bound))
-            _rank(close, kept, ranks)
-            taken[:] = 0
-            for candidate in range(kept):
-                if ranks[candidate] < k:
-                    slot = ranks[candidate] + taken[ranks[candidate]]
-                    taken[ranks[candidate]] += 1
-                    if slot < k:
-                        index[row, slot], distance[row, slot] = names[level, found[candidate]], close[candidate]
+        _search_candidates(query, order[begin:end], level, count, work, index, distance)
 
 
 @kernel

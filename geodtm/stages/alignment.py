@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from geodtm.jit import inlined, kernel
+from geodtm.jit import inlined, kernel, lean
 from geodtm.view import View, depth_noise
 
 _EDGE_ON = 0.15  # points that face the camera less than this are not expected to be seen
 _NORMAL_AGREEMENT = 0.5
+_CONVERGED = 0.001  # a step, in radians and units of the scale
 _OUTLINE_WEIGHT = 0.15
 _COLOUR_TOLERANCE = 0.1
 _FLAT = 0.025  # a colour gradient, per cell, that may be mere noise or shading
@@ -175,7 +176,7 @@ def _add_colour_rows(
     return count
 
 
-@kernel
+@lean
 def _match(
     surfels: np.ndarray,
     points: np.ndarray,
@@ -235,11 +236,7 @@ def _match(
 def _solve(
     rows: np.ndarray, count: int, pose: np.ndarray, anchor: np.ndarray, scale: float, stiffness: tuple
 ) -> np.ndarray:
-    system = np.zeros((6, 7))
-    for at in range(count):
-        for i in range(6):
-            for j in range(7):
-                system[i, j] += rows[at, i] * rows[at, j]
+    system = (rows[:count].T @ rows[:count])[:6]
     weight = system[0, 0] + system[1, 1] + system[2, 2] + 10
     for axis in range(3):
         a, b = (axis + 1) % 3, (axis + 2) % 3
@@ -287,12 +284,12 @@ def _align(
             count = _match(surfels, points, normals, colours, intrinsics, pose, scale, level, iteration, rows)
             twist = _solve(rows, count, pose, anchor, scale, (translation_stiffness, rotation_stiffness))
             _apply(twist, pose, scale)
-            if np.abs(twist).max() < 0.01 * level[2]:
+            if np.abs(twist).max() < max(0.01 * level[2], _CONVERGED):
                 break
     return pose
 
 
-@kernel
+@lean
 def _measure_fit(
     surfels: np.ndarray,
     points: np.ndarray,

@@ -26,6 +26,7 @@ from geodtm.stages.layers import mlp
 from geodtm.stages.records import BranchOutput, Example, Prior, Proposal
 
 _MATCH_CUES = 8
+_SETTLED = 0.06  # after a smaller step, in radians and diagonals, tracking skips to the last round
 _GOOD_ANGLE, _GOOD_OFFSET = math.radians(10), 0.1  # what the score predicts; the offset is in metres
 
 
@@ -71,7 +72,7 @@ class MatchingHead(Head):
             raise InputError("The matching head needs an encoder that passes the crop's normals on.")
         summary = self.summary(branch.refined)
         rounds = _Rounds(points, [self.label(summary)[..., 0]])
-        motion = torch.eye(4, device=points.device).repeat(len(points), 1, 1)
+        motion = identity = torch.eye(4, device=points.device).repeat(len(points), 1, 1)
         if not branch.history.frames:
             return Proposal(motion, points.new_ones(len(points)), None, rounds.logits[0].sigmoid(), rounds)
 
@@ -79,7 +80,10 @@ class MatchingHead(Head):
         oldest, *recent = map(self._memory, branch.history.frames)
         memory = torch.cat([oldest, *(stored[:, ::2] for stored in recent)], 1)
         query, damping = self.query(branch.refined), self.log_damping.exp()
+        settled = False
         for scales, weigh, decide in zip(self.log_scales.exp(), self.evidence, self.verdict):
+            if settled and decide is not self.verdict[-1]:
+                continue
             match, plane, cues = _match(query, points, normals, memory, scales)
             evidence = weigh(torch.cat([summary, cues], 2))
             label, plane_trust, point_trust = decide(evidence).float().unbind(2)
@@ -93,7 +97,9 @@ class MatchingHead(Head):
                 step = fit_small_motion(points, match, plane, *weights, damping)
                 # Each round answers for its own step only.
                 motion = step @ motion.detach()
-                points, normals = transform_points(step.detach(), points), normals @ step[:, :3, :3].detach().mT
+                turn, shift = step.detach()[:, :3].mT.split([3, 1], 1)
+                points, normals = torch.baddbmm(shift, points, turn), normals @ turn
+            settled = not self.training and float((step - identity).abs().max()) < _SETTLED
             rounds.logits.append(logit)
             rounds.matches.append(match)
             rounds.motions.append(motion)
@@ -151,10 +157,11 @@ def _match(
     descriptor, match, normal, squared, label = found.split([width, 3, 3, 1, 1], 2)
     plane = functional.normalize(normal + normals, dim=2, eps=0.1)
     offset, likeness = (match - points).detach(), (query * descriptor).sum(2, keepdim=True)
+    across = (offset * plane.detach()).sum(2, keepdim=True) * 25
     cues = [
         offset.norm(dim=2, keepdim=True) * 15,
-        (offset * plane.detach()).sum(2, keepdim=True) * 25,
-        (offset * plane.detach()).sum(2, keepdim=True).abs() * 25,
+        across,
+        across.abs(),
         (squared - match.square().sum(2, keepdim=True)).detach().clamp(min=0).sqrt() * 20,
         (normal * normals).sum(2, keepdim=True).detach() * 2,
         normal.detach().norm(dim=2, keepdim=True) * 2,

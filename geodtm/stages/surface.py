@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from geodtm.jit import kernel
+from geodtm.jit import kernel, lean
 from geodtm.stages.alignment import cell_of, placed
 from geodtm.view import View, depth_noise
 
@@ -68,7 +68,7 @@ def _worn(weight: float) -> float:
     return max(0.0, 0.7 * weight - 1)
 
 
-@kernel
+@lean
 def _carve(
     surfels: np.ndarray,
     weights: np.ndarray,
@@ -93,11 +93,13 @@ def _carve(
             count -= 1
             slots[homes[count, 0], homes[count, 1], homes[count, 2]] = at
             slots[homes[at, 0], homes[at, 1], homes[at, 2]] = -1
-            surfels[at], weights[at], homes[at] = surfels[count], weights[count], homes[count]
+            weights[at] = weights[count]
+            for part in range(9):
+                surfels[at, part], homes[at, part % 3] = surfels[count, part], homes[count, part % 3]
     return count
 
 
-@kernel
+@lean
 def _merge(
     surfels: np.ndarray,
     weights: np.ndarray,
@@ -130,13 +132,15 @@ def _merge(
                 surfels[at, 5] / length,
             )
         elif at < 0 and slots[i, j, k] < 0 and count < len(surfels):
-            surfels[count], weights[count], slots[i, j, k] = new[row], 1, count
+            weights[count], slots[i, j, k] = 1, count
+            for part in range(9):
+                surfels[count, part] = new[row, part]
             homes[count, 0], homes[count, 1], homes[count, 2] = i, j, k
             count += 1
     return count
 
 
-@kernel
+@lean
 def _surfel_along_normal(
     surfels: np.ndarray, slots: np.ndarray, new: np.ndarray, row: int, half: np.ndarray, voxel: float
 ) -> int:
