@@ -17,6 +17,7 @@ _LEVELS = (Level(4, 80, 0.25, 3), Level(3, 100, 0.1, 1))
 _STIFFNESS, _TOLERANCE = (1e-3, 1e-3), 0.04
 _SURFELS, _COLOUR_SPREAD = 256, 0.06
 _SEEDS = 1500
+_TOP_SPEED, _FURTHEST = 0.12, 1.7  # a frame; times the expected depth
 
 
 def likely_pose(
@@ -24,18 +25,21 @@ def likely_pose(
     surfels: np.ndarray,
     expected: np.ndarray,
     diagonal: float,
-    doubt: float,
+    frames: int,
     tries: int,
     ops: Ops,
     rng: np.random.Generator,
 ) -> np.ndarray | None:
     """The best of `tries` rough alignments, each started on a point that has the object's colours.
 
-    `doubt`, from 0 to 1, widens the range of places and rotations round the `expected` pose.
+    The more `frames` have passed, the wider the range of places and rotations round the `expected` pose.
     """
     cell_pixels = frame.intrinsics[0, 0] * _CELL * diagonal / max(expected[2, 3], diagonal)
     view = view_of_frame(frame, int(np.clip(max(frame.depth.shape) / cell_pixels, _FEWEST_CELLS, _MOST_CELLS)))
-    seeds = np.flatnonzero(view.normals[..., 2])
+    # Far away, depth is so coarse that a small surface fits almost anywhere.
+    distances, depths = np.linalg.norm(view.points - expected[:3, 3], axis=2) / diagonal, view.points[..., 2]
+    possible = (distances < 1 + _TOP_SPEED * frames) & (depths < _FURTHEST * max(expected[2, 3], diagonal))
+    seeds, doubt = np.flatnonzero(possible & (view.normals[..., 2] != 0)), min(1, frames / 15)
     if len(seeds) == 0 or len(surfels) == 0 or tries == 0:
         return None
     seeds = rng.choice(seeds, _SEEDS)
@@ -46,7 +50,7 @@ def likely_pose(
         .distance[0, :, -1]
         .numpy()
     )
-    remote = np.linalg.norm(points - expected[:3, 3], axis=1) / ((0.4 + doubt) * diagonal)
+    remote = distances.ravel()[seeds] / (0.4 + doubt)
     odds = 1 / ((1 + (unlike / _COLOUR_SPREAD) ** 4) * (1 + remote**4))
 
     best, best_merit = None, -np.inf

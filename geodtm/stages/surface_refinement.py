@@ -126,8 +126,8 @@ class SurfaceRefinement(Refinement):
                 tried.append(pose)
                 yield pose
         if state.frames_lost or state.probation:
-            doubt, around = min(1, (state.frames_lost + state.probation) / 15), tried[state.frames_lost % len(tried)]
-            found = likely_pose(frame, surfels, around, diagonal, doubt, self.restarts, self.ops, state.rng)
+            frames, around = state.frames_lost + state.probation // 2, tried[state.frames_lost % len(tried)]
+            found = likely_pose(frame, surfels, around, diagonal, frames, self.restarts, self.ops, state.rng)
             if found is not None:
                 yield found
 

@@ -147,6 +147,18 @@ def test_an_object_that_comes_back_elsewhere_is_found(realtime, moving_clips):
     assert estimate.status == "tracked" and np.linalg.norm(estimate.pose[:3, 3] - expected) < 0.03
 
 
+def test_a_look_alike_far_behind_is_not_taken_for_a_hidden_object(realtime, moving_clips):
+    frame, (truth,) = moving_clips[0].frame(0), moving_clips[0].objects
+    rgb, depth = np.zeros_like(frame.rgb), np.full_like(frame.depth, 0.2)
+    # A third of the size at three times the depth is the same object, further away.
+    rgb[100:200, 133:267], depth[100:200, 133:267] = (
+        frame.rgb[::3, ::3],
+        frame.depth[::3, ::3] + 2 * truth.poses[0, 2, 3],
+    )
+    estimates = follow(realtime, moving_clips[0], [frame, frame, *[Frame(rgb, depth, frame.intrinsics)] * 25])
+    assert {estimate.status for estimate in estimates[2:]} == {"lost"}
+
+
 @given(seeds)
 def test_any_frame_at_all_gives_a_rigid_pose(realtime, moving_clips, seed):
     rng, frame = np.random.default_rng(seed), moving_clips[0].frame(0)
