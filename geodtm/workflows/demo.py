@@ -21,7 +21,7 @@ def run_demo(out: Path, overrides: Sequence[str] = ()) -> tuple[TrackSummary, di
     again = (out / "clip" / "test" / MANIFEST_FILE).exists()
     tracker = Tracker.from_config("realtime", ["loop.masks=false"])
     check_free(out, results_in(out, [""]), again)
-    generate(out / "clip", "demo", split="test", overrides=overrides)
+    generate(out / "clip", "demo", split="test", seed=2, overrides=overrides)
     (sequence,) = open_dataset(out / "clip")
     (truth,) = sequence.objects
     subject = Subject(truth.name, {"pose": truth.poses[0], "size": truth.size})

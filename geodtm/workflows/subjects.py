@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,14 @@ from geodtm.data.images import read_mask
 from geodtm.data.matrices import read_pose
 from geodtm.errors import InputError, unknown
 from geodtm.files import reading
+from geodtm.geometry.cameras import ball_window
 from geodtm.geometry.poses import pose_from
 from geodtm.records import Sequence
+from geodtm.starting import fit_box, segment_rectangle
 
 _KEYS = ("name", "object", "pose", "size", "mask", "mask_id", "box", "box_centre", "category", "symmetry_axis")
 _MAX_OBJECTS = 100
+_RADII, _OFF_CENTRE = (0.04, 0.06, 0.09, 0.13, 0.2), 0.15  # metres; box diagonals
 
 
 @dataclass(frozen=True)
@@ -58,10 +62,22 @@ def _annotated_start(sequence: Sequence, name: str, sized: bool) -> tuple[dict[s
         raise InputError(f"'{name}' is never both visible and annotated in {sequence.path}.")
     start = {"pose": track.object_pose(first), "category": track.category, "symmetry_axis": track.symmetry_axis}
     if sized and not np.isfinite(track.size).all():
-        raise InputError(
-            f"{sequence.path} has neither a model nor masks that give the size of '{name}'. Add --size or --box."
-        )
+        return {**start, "mask": _mask_round_origin(sequence, first, start["pose"], name)}, first
     return ({**start, "size": track.size, "object_from_box": track.object_from_box} if sized else start), first
+
+
+def _mask_round_origin(sequence: Sequence, index: int, pose: Any, name: str) -> np.ndarray:
+    """For a pose with no model and no mask: of several segmentations, the one whose box is best centred on it."""
+    frame, found = sequence.frame(index), []
+    for radius in _RADII:
+        middle, half_side = ball_window(pose[:3, 3], radius, frame.intrinsics)
+        with suppress(InputError):
+            mask = segment_rectangle(frame, [*(middle - half_side), *(middle + half_side)])
+            box, size = fit_box(frame, mask, pose[:3, :3])
+            found.append((np.linalg.norm(box[:3, 3] - pose[:3, 3]) / np.linalg.norm(size), mask))
+    if not (centred := [pair for pair in found if pair[0] < _OFF_CENTRE]):
+        raise InputError(f"{sequence.path} has no model or masks that give the size of '{name}'. Add --size or --box.")
+    return min(centred, key=lambda pair: pair[0])[1]
 
 
 def read_subjects(path: Path, sequence: Sequence) -> list[Subject]:

@@ -131,6 +131,13 @@ def test_an_annotated_object_is_tracked_in_its_own_frame_and_can_be_scored(tmp_p
     assert json.loads((tmp_path / "scores/metrics.json").read_text())["overall"]["translation_cm"] < 0.5
 
 
+def test_a_genuine_bop_object_starts_without_its_model(tmp_path, cli, genuine):
+    cli("track", genuine / "samples/bop", "--out", tmp_path / "out", "--object", "obj_000019")
+    (basket,) = json.loads((tmp_path / "out/run.json").read_text())["objects"]
+    np.testing.assert_allclose(written(tmp_path / "out")[0, :3, 3], [0.136, -0.104, 0.662], atol=0.001)
+    assert 0.25 < np.linalg.norm(basket["size"]) < 0.4
+
+
 def test_several_objects_give_the_poses_of_separate_runs(tmp_path, cli, tabletop):
     sequence = next(one for one in geodtm.open_dataset(tabletop) if len(one.objects) > 1)
     first, second = sequence.objects[:2]
