@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numba
 
 Function = TypeVar("Function", bound=Callable)
+_OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy"}
 
 
 def kernel(function: Function) -> Function:
     """Compile on first use and cache on disk. Kernels are serial, so they are safe in threads and forked workers."""
-    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    return cast(Function, numba.njit(**_OPTIONS)(function))
 
 
 def inlined(function: Function) -> Function:
@@ -22,4 +23,4 @@ def inlined(function: Function) -> Function:
 
 def lean(function: Function) -> Function:
     """A kernel that allocates nothing. It then needs no reference counts, which would dominate its inner loops."""
-    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function))
+    return cast(Function, numba.njit(**(_OPTIONS | {"_nrt": False}))(function))
