@@ -9,6 +9,7 @@ import numba
 
 Function = TypeVar("Function", bound=Callable)
 _OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy"}
+_LEAN_OPTIONS: dict[str, Any] = {**_OPTIONS, "_nrt": False}
 
 
 def kernel(function: Function) -> Function:
@@ -23,4 +24,4 @@ def inlined(function: Function) -> Function:
 
 def lean(function: Function) -> Function:
     """A kernel that allocates nothing. It then needs no reference counts, which would dominate its inner loops."""
-    return cast(Function, numba.njit(**(_OPTIONS | {"_nrt": False}))(function))
+    return cast(Function, numba.njit(**_LEAN_OPTIONS)(function))
