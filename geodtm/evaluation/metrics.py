@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy as np
 
-from geodtm.geometry.overlap import box_ious
+from geodtm.geometry.overlap import box_ious, hull_ious
 from geodtm.geometry.poses import pose_from, rotation_error, turn
 from geodtm.records import Estimate, ObjectTrack
 
@@ -30,6 +30,7 @@ class FrameError:
     translation_cm: float
     scale_cm: float  # between the boxes' diagonals
     iou: float
+    iou_axis_aligned: float
 
     def within(self, limit: float) -> bool:
         """Whether it is off by at most `limit` degrees and `limit` centimetres."""
@@ -39,6 +40,7 @@ class FrameError:
 def frame_error(sequence: str, frame: str, index: int, track: ObjectTrack, estimate: Estimate) -> FrameError:
     """A symmetric object is judged by its axis alone, and its IoU is the best of 20 spins."""
     pose, size, true = np.asarray(estimate.pose, float), np.asarray(estimate.size, float), track.poses[index]
+    spun = pose @ _spins(track.symmetry_axis)
     return FrameError(
         sequence,
         track.name,
@@ -50,7 +52,8 @@ def frame_error(sequence: str, frame: str, index: int, track: ObjectTrack, estim
         float(np.degrees(rotation_error(pose, true, track.symmetry_axis))),
         float(100 * np.linalg.norm(pose[:3, 3] - true[:3, 3])),
         float(100 * abs(np.linalg.norm(size) - np.linalg.norm(track.size))),
-        float(box_ious(pose @ _spins(track.symmetry_axis), size, true, track.size).max()),
+        float(box_ious(spun, size, true, track.size).max()),
+        float(hull_ious(spun, size, true, track.size).max()),
     )
 
 
@@ -74,6 +77,7 @@ def _pool(errors: Sequence[FrameError]) -> dict[str, np.floating]:
         "5deg5cm": 100 * np.mean([error.within(5) for error in errors]),
         "10deg10cm": 100 * np.mean([error.within(10) for error in errors]),
         "miou": 100 * np.mean([error.iou for error in errors]),
+        "miou_axis_aligned": 100 * np.mean([error.iou_axis_aligned for error in errors]),
     }
     for name in _ERRORS:
         values = [getattr(error, name) for error in errors]

@@ -21,6 +21,16 @@ def box_ious(
     return (shared / (8 * halves.prod(axis=1).sum() - shared)).clip(0, 1)
 
 
+def hull_ious(
+    first_poses: np.ndarray, first_size: np.ndarray, second_pose: np.ndarray, second_size: np.ndarray
+) -> np.ndarray:
+    """The same for the boxes' hulls along the camera's axes, which depend on the viewpoint. CAPTRA reports this."""
+    first, second = np.abs(first_poses[:, :3, :3]) @ first_size, np.abs(second_pose[:3, :3]) @ second_size
+    apart = np.abs(first_poses[:, :3, 3] - second_pose[:3, 3])
+    shared = ((first + second) / 2 - apart).clip(0, np.minimum(first, second)).prod(axis=1)
+    return shared / (first.prod(axis=1) + second.prod() - shared)
+
+
 @kernel
 def _shared_volumes(poses: np.ndarray, halves: np.ndarray) -> np.ndarray:
     """By the divergence theorem: a third of the sum, over the overlap's faces, of area × distance from 0."""

@@ -145,4 +145,5 @@ def test_two_processes_give_the_figures_of_one(tmp_path, tabletop, cli):
     cli(*arguments, tmp_path / "one")
     torchrun(*arguments, tmp_path / "two")
     one, two = (flatten(json.loads((tmp_path / out / "metrics.json").read_text())) for out in ("one", "two"))
+    assert one.pop("protocol.overrides") == two.pop("protocol.overrides")
     assert two == pytest.approx(one, abs=1e-6)

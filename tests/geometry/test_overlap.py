@@ -5,7 +5,7 @@ from scipy.optimize import linprog
 from scipy.spatial import ConvexHull, HalfspaceIntersection
 from support import random_pose, seeds
 
-from geodtm.geometry.overlap import box_ious
+from geodtm.geometry.overlap import box_ious, hull_ious
 from geodtm.geometry.poses import pose_from, turn
 
 CUBE, PLACE = np.full(3, 0.1), pose_from(translation=[0, 0, 1])
@@ -26,6 +26,8 @@ CUBE, PLACE = np.full(3, 0.1), pose_from(translation=[0, 0, 1])
 )
 def test_known_overlaps(change, edge, expected):
     assert box_ious((PLACE @ change)[None], np.full(3, edge), PLACE, CUBE)[0] == pytest.approx(expected, abs=1e-5)
+    of_hulls = expected if change[0, 0] == 1 else 0.5
+    assert hull_ious((PLACE @ change)[None], np.full(3, edge), PLACE, CUBE)[0] == pytest.approx(of_hulls, abs=1e-5)
 
 
 @pytest.mark.parametrize("error", [1e-16, 1e-12, 1e-9, 1e-8, 3e-8, 1e-7, 1e-5])
