@@ -35,3 +35,12 @@ def run_jobs(function: Callable[..., Item], jobs: Sequence[tuple], description: 
         return list(progress(pool.map(function, *zip(*jobs)), description, len(jobs)))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def leave_process_group() -> None:
+    """Under `torchrun`, wait for the others and shut down. Exiting while gloo's threads still work aborts."""
+    from torch import distributed
+
+    if distributed.is_available() and distributed.is_initialized():
+        distributed.barrier()
+        distributed.destroy_process_group()

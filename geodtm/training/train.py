@@ -18,7 +18,7 @@ from geodtm.data.discovery import open_training_splits
 from geodtm.data.options import ReadOptions, split_overrides
 from geodtm.errors import InputError
 from geodtm.evaluation import evaluate
-from geodtm.parallel import usable_cores
+from geodtm.parallel import leave_process_group, usable_cores
 from geodtm.records import Sequence
 from geodtm.tracking import Tracker
 from geodtm.tracking.pipeline import Pipeline
@@ -145,3 +145,4 @@ def _fit(learner: Learner, batches: ClipBatches, monitor: Monitor, device: torch
         trainer.fit(learner, loader)
     if trainer.interrupted:
         raise KeyboardInterrupt
+    leave_process_group()

@@ -18,7 +18,7 @@ from geodtm.evaluation import Report, evaluate
 from geodtm.evaluation.metrics import FrameError
 from geodtm.evaluation.pose_files import evaluate_poses
 from geodtm.files import as_cell, replacing, write_json
-from geodtm.parallel import progress
+from geodtm.parallel import leave_process_group, progress
 from geodtm.records import Estimate, Frame
 from geodtm.tracking import Tracker
 from geodtm.visualization.plots import plot_accuracy
@@ -62,11 +62,11 @@ def evaluate_dataset(
             lambda: _ByCategory(source, settings, loaded), progress(sequences, "Evaluating"), protocol, seed, category
         )
         report.protocol.update(pipeline=source, overrides=overrides)
-    if int(os.environ.get("RANK", 0)) > 0:
-        return None
     report.protocol.update(data=str(data), split=split)
-    write_report(report, out)
-    return report
+    if is_first := int(os.environ.get("RANK", 0)) == 0:
+        write_report(report, out)
+    leave_process_group()
+    return report if is_first else None
 
 
 class _ByCategory:
