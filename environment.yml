@@ -31,4 +31,6 @@ dependencies:
       - torch-cluster==1.6.3
       - google-crc32c>=1.5
       - imageio-ffmpeg>=0.5
+      - mujoco>=3.2,<3.4; python_version < "3.10"
+      - mujoco>=3.2; python_version >= "3.10"
       - -e .

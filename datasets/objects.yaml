@@ -1,5 +1,6 @@
 # Arbitrary rigid objects in clutter: what `realtime` trains on.
 # [low, high] is a range from which each clip draws its own value.
+staging: table # one subject on or above a table; tossed.yaml has another
 
 splits: # each may replace any setting below
   train: {clips: 2000, frames: 10, annotated: 2}

@@ -14,7 +14,7 @@ from geodtm.errors import InputError
 from geodtm.geometry.cameras import as_intrinsics
 from geodtm.pictures import as_array, as_depth, as_rgb
 
-_START_VISIBILITY = 0.3
+START_VISIBILITY = 0.3
 
 
 class Frame:
@@ -92,7 +92,7 @@ class ObjectTrack:
     @property
     def first_visible(self) -> int | None:
         """The first frame that has a pose and shows enough of the object to start on."""
-        return next(iter(np.flatnonzero(self.known & (self.visibility >= _START_VISIBILITY)).tolist()), None)
+        return next(iter(np.flatnonzero(self.known & (self.visibility >= START_VISIBILITY)).tolist()), None)
 
 
 class Sequence(ABC):

@@ -40,8 +40,8 @@ def view_of_square(frame: Frame, middle: np.ndarray, half_side: float, cells: in
 
 def mask_at(mask: np.ndarray, points: np.ndarray, intrinsics: np.ndarray) -> np.ndarray:
     """The values of `mask` where points (N, 3) of a view lie."""
-    columns, rows = np.round(project(points, intrinsics)).astype(int).T
-    return mask[rows.clip(0, mask.shape[0] - 1), columns.clip(0, mask.shape[1] - 1)]
+    columns, rows = np.rint(project(points, intrinsics)).astype(int).T
+    return mask.take(np.ravel_multi_index((rows, columns), mask.shape, mode="clip"))
 
 
 def view_of_frame(frame: Frame, cells: int) -> View:

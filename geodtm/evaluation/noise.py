@@ -37,16 +37,17 @@ class PoseNoise:
             raise unknown("distribution", self.distribution, ["normal", "uniform"])
 
     def draw(self, rng: np.random.Generator, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """An error (4, 4) to compose on the right of a pose, and the disturbed size."""
-        diagonal, factor = np.linalg.norm(size), np.exp(self.spread * rng.normal())
+        """For boxes of `size` (..., 3): errors (..., 4, 4) to compose on the right of poses, and disturbed sizes."""
+        diagonal = np.linalg.norm(size, axis=-1, keepdims=True)
+        factor = np.exp(self.spread * rng.normal(size=diagonal.shape))
         angle = factor * np.radians(self.rotation_deg)
         offset = factor * (self.translation_m + self.translation_diagonals * diagonal)
         if self.distribution == "normal":
-            directions = unit(rng.normal(size=(2, 3))) * rng.normal(size=(2, 1))
+            directions = unit(rng.normal(size=(2, *size.shape))) * rng.normal(size=(2, *diagonal.shape))
             error = pose_from(turn(angle * directions[0]), offset * directions[1])
         else:
-            shares = rng.uniform(-1, 1, (2, 3))
-            about_x, about_y, about_z = turn(np.diag(angle * shares[0]))
+            shares = rng.uniform(-1, 1, (2, *size.shape))
+            about_x, about_y, about_z = (turn(angle * shares[0] * axis) for axis in np.eye(3))
             error = pose_from(about_z @ about_y @ about_x, offset * shares[1])
-        scale = max(_SMALLEST_SCALE, 1 + self.diagonal_m * rng.normal() / diagonal)
-        return error, size * scale * np.exp(self.size * rng.normal(size=3))
+        scale = np.maximum(_SMALLEST_SCALE, 1 + self.diagonal_m * rng.normal(size=diagonal.shape) / diagonal)
+        return error, size * scale * np.exp(self.size * rng.normal(size=size.shape))

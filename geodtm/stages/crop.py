@@ -8,8 +8,7 @@ import numpy as np
 import torch
 
 from geodtm.errors import InputError
-from geodtm.geometry.boxes import inside
-from geodtm.geometry.poses import transform
+from geodtm.jit import kernel
 from geodtm.ops import get_ops
 from geodtm.records import Frame
 from geodtm.stages.base import Cropper
@@ -17,6 +16,7 @@ from geodtm.stages.records import Crop, Target
 from geodtm.view import view_of_ball
 
 _FEWEST_POINTS = 8
+_GROWTHS = 1.1 ** np.arange(11)
 
 
 class WindowCrop(Cropper):
@@ -30,8 +30,8 @@ class WindowCrop(Cropper):
     def __call__(self, frame: Frame, target: Target, rng: np.random.Generator) -> Crop | None:
         view = view_of_ball(frame, target.pose[:3, 3], self.radius(target), self.cells)
         points = view.points.reshape(-1, 3)
-        points_object = transform(np.linalg.inv(target.pose).astype(np.float32), points)
-        candidates = np.flatnonzero((points[:, 2] > 0) & self.contains(points_object, target))
+        half_sides, reach = self.region(target)
+        candidates = _within(points, np.ascontiguousarray(target.pose, float), half_sides, reach)
         if len(candidates) < _FEWEST_POINTS:
             return None
         chosen = candidates[self.sample(points[candidates], rng)]
@@ -43,7 +43,8 @@ class WindowCrop(Cropper):
         """Of the ball that the window covers."""
         raise NotImplementedError
 
-    def contains(self, points_object: np.ndarray, target: Target) -> np.ndarray:
+    def region(self, target: Target) -> tuple[np.ndarray, float]:
+        """Points are taken from where a box of these half-sides (3,) and a ball of this radius overlap."""
         raise NotImplementedError
 
     def sample(self, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -62,8 +63,8 @@ class BoxCrop(WindowCrop):
     def radius(self, target: Target) -> float:
         return (0.5 + self.margin) * target.diagonal
 
-    def contains(self, points_object: np.ndarray, target: Target) -> np.ndarray:
-        return inside(points_object, target.size, self.margin * target.diagonal)
+    def region(self, target: Target) -> tuple[np.ndarray, float]:
+        return target.size / 2 + self.margin * target.diagonal, np.inf
 
 
 class CubeCrop(WindowCrop):
@@ -74,8 +75,8 @@ class CubeCrop(WindowCrop):
     def radius(self, target: Target) -> float:
         return float(np.sqrt(3) * self.HALF_SIDE * target.size.max())
 
-    def contains(self, points_object: np.ndarray, target: Target) -> np.ndarray:
-        return inside(points_object, np.full(3, 2 * self.HALF_SIDE * target.size.max()))
+    def region(self, target: Target) -> tuple[np.ndarray, float]:
+        return np.full(3, self.HALF_SIDE * target.size.max()), np.inf
 
 
 class BallCrop(WindowCrop):
@@ -86,7 +87,7 @@ class BallCrop(WindowCrop):
         self.ops = get_ops(ops)
 
     def __call__(self, frame: Frame, target: Target, rng: np.random.Generator) -> Crop | None:
-        for growth in 1.1 ** np.arange(11):
+        for growth in _GROWTHS:
             if (crop := super().__call__(frame, replace(target, size=growth * target.size), rng)) is not None:
                 return crop
         return None
@@ -94,10 +95,23 @@ class BallCrop(WindowCrop):
     def radius(self, target: Target) -> float:
         return max(0.6 * target.diagonal, 0.05)
 
-    def contains(self, points_object: np.ndarray, target: Target) -> np.ndarray:
-        return np.einsum("ij,ij->i", points_object, points_object) <= self.radius(target) ** 2
+    def region(self, target: Target) -> tuple[np.ndarray, float]:
+        return np.full(3, np.inf), self.radius(target)
 
     def sample(self, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         pool = rng.permutation(len(points))[: 5 * self.points]
         spread = self.ops.farthest(torch.from_numpy(points[pool][None]), self.points)[0].numpy()
         return np.resize(pool[spread], self.points)
+
+
+@kernel
+def _within(points: np.ndarray, pose: np.ndarray, half_sides: np.ndarray, reach: float) -> np.ndarray:
+    found, count = np.empty(len(points), np.int64), 0
+    for at in range(len(points)):
+        x, y, z = points[at, 0] - pose[0, 3], points[at, 1] - pose[1, 3], points[at, 2] - pose[2, 3]
+        within = (points[at, 2] > 0) & (x * x + y * y + z * z <= reach * reach)
+        for axis in range(3):
+            within &= abs(x * pose[0, axis] + y * pose[1, axis] + z * pose[2, axis]) <= half_sides[axis]
+        found[count] = at
+        count += within
+    return found[:count]

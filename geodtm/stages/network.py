@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from geodtm.config import Config, build
-from geodtm.dtm import FrameFeatures, History, Temporal
+from geodtm.dtm import FrameFeatures, History, NoHistory, Temporal
 from geodtm.errors import InputError
 from geodtm.stages.base import Encoder, Head
 from geodtm.stages.records import BranchOutput, Crop, Prior, Proposal
@@ -36,6 +36,10 @@ class Network(nn.Module):
             self.temporals[name] = temporal = build("temporal", branch["temporal"], Temporal, **shared, **widths)
             channels[name] = temporal.out_channels
         self.head = build("head", config["head"], Head, **shared, channels=channels)
+
+    @property
+    def reads_history(self) -> bool:
+        return not all(isinstance(temporal, NoHistory) for temporal in self.temporals.values())
 
     def new_histories(self) -> dict[str, History]:
         return {name: build("history", self.history_settings, History) for name in self.encoders}

@@ -12,28 +12,22 @@ from geodtm.geometry.cameras import project
 from geodtm.records import Frame, ObjectTrack
 from geodtm.synthetic.categories import random_instance
 from geodtm.synthetic.meshes import Mesh
-from geodtm.synthetic.recipe import Recipe
-from geodtm.synthetic.render import Rendering, render
-from geodtm.synthetic.scenes import Scene, stage_scene
+from geodtm.synthetic.recipe import MakeObject, Recipe
 from geodtm.synthetic.sensor import Sensor
 from geodtm.synthetic.shapes import random_object
 from geodtm.synthetic.user_meshes import list_meshes, load_mesh, meshes_of_split
-
-# An object is worth tracking if this much of it shows in the first frame, and on average.
-_FIRST_VISIBILITY, _MEAN_VISIBILITY = 0.6, 0.6
-_STAGING_TRIES = 20
 
 
 def write_clip(folder: Path, recipe: Recipe, seed: int, split: str, index: int) -> None:
     """Write a clip that depends on nothing but the arguments; no two (seed, split, index) share a procedural shape."""
     rng = np.random.default_rng([seed, zlib.crc32(split.encode()), index])
-    scene, shape = _stage_with_subject_in_view(rng, recipe, split), (recipe.height, recipe.width)
+    scene, shape = recipe.stage(rng, _object_maker(rng, recipe, split)), (recipe.height, recipe.width)
     sensor = Sensor(rng, shape, scene.intrinsics[0, 0], recipe.noise, recipe.blur)
     poses = [np.linalg.inv(scene.world_from_camera) @ body.world_from_body for body in scene.objects]
     centres = project(poses[0][:, :3, 3], scene.intrinsics)
     visibility = np.zeros((len(poses), recipe.frames))
     for now, flow in enumerate(np.diff(centres, axis=0, prepend=centres[:1])):
-        rendering = render_frame(scene, now, shape)
+        rendering = scene.render(now, shape)
         visibility[:, now] = rendering.visibility
         mask = np.where(rendering.owner < len(poses), rendering.owner + 1, 0).astype(np.uint8)
         write_images(folder, now, Frame(*sensor.capture(rendering, flow), scene.intrinsics), mask)
@@ -49,31 +43,21 @@ def write_clip(folder: Path, recipe: Recipe, seed: int, split: str, index: int) 
             moving=bool(np.ptp(body.world_from_body, axis=0).any()),
         )
         for number, (body, seen) in enumerate(zip(scene.objects, visibility))
-        if number == 0 or (seen[0] >= _FIRST_VISIBILITY and seen.mean() >= _MEAN_VISIBILITY)
+        if recipe.annotates(number, body.mesh, seen)
     ]
     write_annotations(folder, scene.intrinsics, tracks[: recipe.annotated])
 
 
-def render_frame(scene: Scene, index: int, shape: tuple[int, int]) -> Rendering:
-    camera_from_world = np.linalg.inv(scene.world_from_camera[index])
-    bodies = [(body.mesh, camera_from_world @ body.world_from_body[index]) for body in scene.objects + scene.props]
-    return render(bodies, scene.intrinsics, shape, scene.lights[index], scored=len(scene.objects))
-
-
-def _stage_with_subject_in_view(rng: np.random.Generator, recipe: Recipe, split: str) -> Scene:
+def _object_maker(rng: np.random.Generator, recipe: Recipe, split: str) -> MakeObject:
     root = Path(recipe.meshes or "")
     paths = meshes_of_split(list_meshes(root), split) if recipe.meshes else []
 
-    def make_object(diagonal: float) -> Mesh:
-        if not paths and recipe.categories:
-            return random_instance(rng, str(rng.choice(recipe.categories)), recipe.plain_share)
+    def make_object(diagonal: float, category: str | None) -> Mesh:
+        if category:
+            return random_instance(rng, category, recipe.plain_share)
         if not paths:
             return random_object(rng, diagonal, recipe.plain_share)
         path = paths[rng.integers(len(paths))]
         return load_mesh(path, "_".join(path.relative_to(root).with_suffix("").parts)).with_diagonal(diagonal)
 
-    for _ in range(_STAGING_TRIES):
-        scene = stage_scene(rng, recipe, make_object)
-        if render_frame(scene, 0, (recipe.height, recipe.width)).visibility[0] >= _FIRST_VISIBILITY:
-            break
-    return scene
+    return make_object

@@ -7,16 +7,19 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from geodtm.config import compose, differences
-from geodtm.errors import InputError
+from geodtm.config import Config, compose, construct, differences, resolve
+from geodtm.errors import InputError, unknown
 from geodtm.files import read_json, write_json
 from geodtm.parallel import run_jobs
 from geodtm.synthetic.clips import write_clip
-from geodtm.synthetic.recipe import Recipe, split_recipe
+from geodtm.synthetic.recipe import Recipe
+from geodtm.synthetic.table import TableRecipe
+from geodtm.synthetic.tossed import TossedRecipe
 from geodtm.synthetic.user_meshes import list_meshes
 
 MANIFEST_FILE = "generated.json"
 MANIFEST_FORMAT = ("geodtm-generated", 1)
+_STAGINGS: dict[str, type[Recipe]] = {"table": TableRecipe, "tossed": TossedRecipe}
 
 
 def generate(
@@ -35,8 +38,8 @@ def generate(
     if seed < 0 or (clips is not None and clips < 1):
         raise InputError("The seed must be 0 or more, and the number of clips 1 or more.")
     config = compose("datasets", dataset, overrides)
-    if "splits" not in config or "frames" not in config:
-        raise InputError(f"'{dataset}' is not a generator recipe. Start from objects or tabletop.")
+    if "splits" not in config or "staging" not in config:
+        raise InputError(f"'{dataset}' is not a generator recipe. Start from objects, tabletop or tossed.")
     recipes = {name: split_recipe(config, name, overrides) for name in ([split] if split else config["splits"])}
     counts = {name: clips or count for name, (_, count) in recipes.items()}
     jobs = []
@@ -46,6 +49,20 @@ def generate(
         jobs += [(folder, recipe, seed, name, index) for index, folder in folders.items() if not folder.exists()]
     run_jobs(_write_whole_clip, jobs, "Generating clips", workers)
     return counts
+
+
+def split_recipe(config: Config, split: str, overrides: Sequence[str] = ()) -> tuple[Recipe, int]:
+    """The recipe of one split of a composed config, and its number of clips. Overridden keys hold for every split."""
+    settings = resolve(config)
+    splits, staging = settings.pop("splits"), settings.pop("staging")
+    if split not in splits:
+        raise unknown("split", split, splits)
+    if staging not in _STAGINGS:
+        raise unknown("staging", staging, _STAGINGS)
+    overridden = {item.partition("=")[0] for item in overrides}
+    settings.update({key: value for key, value in splits[split].items() if key not in overridden})
+    clips = settings.pop("clips")
+    return construct("the data set", _STAGINGS[staging], settings), clips
 
 
 def _claim(folder: Path, recipe: Recipe, seed: int) -> None:

@@ -40,15 +40,15 @@ def cuboid(size: ArrayLike) -> Surface:
     return prism(np.array([[x, z], [-x, z], [-x, -z], [x, -z]]) / 2, y)
 
 
+def signed_power(values: np.ndarray, power: float) -> np.ndarray:
+    return np.sign(values) * np.abs(values.round(12)) ** power
+
+
 def superellipsoid(size: ArrayLike, roundness: tuple[float, float] = (1, 1)) -> Surface:
     """`roundness`, from the side and from above, runs from 0 (square) through 1 (round) to 2 (pointed)."""
-
-    def bent(values: np.ndarray, power: float) -> np.ndarray:
-        return np.sign(values) * np.abs(values.round(12)) ** power
-
     latitude = np.linspace(-np.pi / 2, np.pi / 2, 13)
-    outline = bent(np.stack([np.cos(_ROUND), np.sin(_ROUND)], axis=1), roundness[1])
-    ball = swept(outline, bent(np.cos(latitude), roundness[0]), bent(np.sin(latitude), roundness[0]))
+    outline = signed_power(np.stack([np.cos(_ROUND), np.sin(_ROUND)], axis=1), roundness[1])
+    ball = swept(outline, signed_power(np.cos(latitude), roundness[0]), signed_power(np.sin(latitude), roundness[0]))
     return replace(ball, vertices=ball.vertices * np.asarray(size) / 2)
 
 

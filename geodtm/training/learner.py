@@ -9,28 +9,38 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
+from geodtm.dtm import FrameFeatures
 from geodtm.stages import Crop, Prior, Proposal
 from geodtm.stages.network import Network
 from geodtm.stages.records import Example
-from geodtm.training.settings import SCHEDULES, Settings
+from geodtm.training.settings import OPTIMISERS, SCHEDULES, Settings
 
 _MAX_GRADIENT = 1.0
 
 
-def clip_losses(network: Network, clip: Sequence[Example]) -> dict[str, Tensor]:
-    """All frames are encoded at once; each serves first as the current frame and then as history."""
+def clip_losses(network: Network, clip: Sequence[Example], encode_history: bool = False) -> dict[str, Tensor]:
+    """All frames are encoded at once; each serves first as the current frame and then as history.
+
+    With `encode_history`, it is encoded again for that, at its settled pose, as the last pass of a tracker would.
+    """
     histories, state = network.new_histories(), None
     proposals: list[Proposal] = []
-    encoded = network.encode(Crop.join([one.crop for one in clip]), Prior.join([one.prior for one in clip]))
-    by_frame = zip(*(features.chunks(len(clip)) for features in encoded.values()))
-    for example, branches in zip(clip, by_frame):
-        features = dict(zip(encoded, branches))
-        proposal = network.propose(features, example.prior, histories, state)
+    current = stored = _encoded(network, clip, [one.prior for one in clip])
+    if encode_history and network.reads_history:
+        with torch.no_grad():
+            stored = _encoded(network, clip[:-1], [one.settled for one in clip[:-1]])
+    for at, example in enumerate(clip):
+        proposal = network.propose(current[at], example.prior, histories, state)
         state = network.head.update(proposal, state) if proposals else network.head.start(proposal, example.prior)
         proposals.append(proposal)
         if len(proposals) < len(clip):
-            network.remember(features, proposal, example.settled, histories)
+            network.remember(stored[at], proposal, example.settled, histories)
     return network.head.losses(proposals, clip)
+
+
+def _encoded(network: Network, clip: Sequence[Example], priors: Sequence[Prior]) -> list[dict[str, FrameFeatures]]:
+    encoded = network.encode(Crop.join([one.crop for one in clip]), Prior.join(priors))
+    return [dict(zip(encoded, frame)) for frame in zip(*(features.chunks(len(clip)) for features in encoded.values()))]
 
 
 class Learner(LightningModule):
@@ -44,7 +54,7 @@ class Learner(LightningModule):
         ]
         others = [weight for weight in network.parameters() if not any(weight is matrix for matrix in matrices)]
         groups = [{"params": matrices, "weight_decay": settings.weight_decay}, {"params": others, "weight_decay": 0}]
-        self.optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.99), foreach=True)
+        self.optimiser = OPTIMISERS[settings.optimiser](groups)
         self.latest_losses: dict[str, float] = {}
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
@@ -59,7 +69,7 @@ class Learner(LightningModule):
             group["lr"] = self.settings.learning_rate * share
         # Dropout then draws the same numbers whether or not the run was interrupted.
         torch.manual_seed(hash((self.seed, self.done, self.global_rank)))
-        losses = clip_losses(self.network, clip)
+        losses = clip_losses(self.network, clip, self.settings.encode_history)
         losses["loss"] = torch.stack(list(losses.values())).sum()
         self.latest_losses = dict(zip(losses, torch.stack(list(losses.values())).tolist()))
         self.done += 1

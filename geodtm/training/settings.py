@@ -5,16 +5,24 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+
+import torch
 
 from geodtm.config import Config, construct
 from geodtm.errors import InputError, unknown
 from geodtm.evaluation.noise import PoseNoise
+from geodtm.training.soap import Soap
 
 # The share of the learning rate, given the share of the run that is done.
 SCHEDULES: dict[str, Callable[[float], float]] = {
     "cosine": lambda done: min(done / 0.04, math.cos(math.pi / 2 * done**1.5) ** 2),
     "constant": lambda done: 1.0,
     "halving": lambda done: max(0.01, 0.5 ** int(12.5 * done)),
+}
+OPTIMISERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
+    "soap": Soap,
+    "adamw": partial(torch.optim.AdamW, betas=(0.9, 0.99), foreach=True),
 }
 
 
@@ -30,6 +38,7 @@ class Settings:
     batch: int
     frames: int
     max_gap: int
+    optimiser: str
     learning_rate: float
     schedule: str
     weight_decay: float
@@ -39,6 +48,9 @@ class Settings:
     start_noise: PoseNoise
     prior_noise: PoseNoise
     history_noise: PoseNoise
+    drift_noise: PoseNoise
+    start_share: float
+    encode_history: bool
     validate_every: int
     validation_clips: int
     validation_protocol: str
@@ -51,6 +63,8 @@ class Settings:
                 raise InputError(f"'training.{name}' is {value}, but must be at least {least}.")
         if self.schedule not in SCHEDULES:
             raise unknown("training.schedule", self.schedule, SCHEDULES)
+        if self.optimiser not in OPTIMISERS:
+            raise unknown("training.optimiser", self.optimiser, OPTIMISERS)
 
     @classmethod
     def from_config(cls, block: Config) -> Settings:

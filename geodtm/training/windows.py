@@ -5,9 +5,10 @@ from __future__ import annotations
 import hashlib
 import math
 import os
+from collections.abc import Iterator
 from collections.abc import Sequence as Items
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -22,30 +23,36 @@ from geodtm.parallel import run_jobs
 from geodtm.records import Frame, ObjectTrack, Sequence
 from geodtm.training.settings import WindowSettings
 
-_FORMAT = ("geodtm-windows", 1)  # part of each file's name, so another version is simply made afresh
+_FORMAT = ("geodtm-windows", 2)  # part of each file's name, so another version is simply made afresh
 _DEPTH_UNIT = 0.0005
-_PARTS = ("rgb", "depth", "mask", "intrinsics")
+_PARTS = ("rgb", "depth", "mask")  # each holds the pixels of all of a sequence's windows, end to end
 
 
 @dataclass(frozen=True)
 class StoredTrack:
     track: ObjectTrack
     file: Path
-    number: int  # among its sequence's objects
+    places: np.ndarray  # (T, 3): each window's first pixel in the file, its height and its width
+    cameras: np.ndarray  # (T, 3, 3)
 
     def read(self, frames: Items[int]) -> list[tuple[Frame, np.ndarray]]:
         """Each of the frames' windows, as a frame of its own, with the object's mask."""
-        expected = "a cache entry; delete it to have it made again"
-        with reading(self.file, expected, SafetensorError):
-            file = _opened(self.file)
-            parts = [[file.get_tensor(f"{self.number}/{at}/{part}") for part in _PARTS] for at in frames]
-        return [(Frame(rgb, depth * np.float32(_DEPTH_UNIT), camera), mask) for rgb, depth, mask, camera in parts]
+        windows = []
+        with _opened(self.file) as file:
+            parts = [file.get_slice(name) for name in _PARTS]
+            for (first, *shape), camera in zip(self.places[frames].tolist(), self.cameras[frames]):
+                rgb, depth, mask = (part[first : first + shape[0] * shape[1]].reshape(*shape, -1) for part in parts)
+                windows.append((Frame(rgb, depth * np.float32(_DEPTH_UNIT), camera), mask[..., 0]))
+        return windows
 
 
-@lru_cache(maxsize=32)
-def _opened(file: Path) -> Any:
-    """A long sequence's file lists thousands of tensors, which is too much to parse for every clip."""
-    return safe_open(str(file), "np")
+@contextmanager
+def _opened(file: Path) -> Iterator[Any]:
+    with (
+        reading(file, "a cache entry; delete it to have it made again", SafetensorError),
+        safe_open(file, "np") as opened,
+    ):
+        yield opened
 
 
 def store_windows(
@@ -53,17 +60,22 @@ def store_windows(
 ) -> list[StoredTrack]:
     """Make whatever `cache` lacks, and return every track of `category`, or of any."""
     cache.mkdir(parents=True, exist_ok=True)
-    tracks, jobs = [], []
+    wanted, jobs = [], []
     for sequence in sequences:
         if numbers := [at for at, track in enumerate(sequence.objects) if category in (None, track.category)]:
             labels = [(track.mask_id, _digest(track.poses), _digest(track.size)) for track in sequence.objects]
             key = fingerprint(sequence.files(), sequence.name, _digest(sequence.intrinsics), labels, settings, _FORMAT)
             file = cache / f"windows-{key}.safetensors"
-            tracks += [StoredTrack(sequence.objects[number], file, number) for number in numbers]
+            wanted.append((sequence, numbers, file))
             jobs += [] if file.exists() else [(sequence, settings, file)]
     # The processes of a distributed run start at different places, and so share the work.
     first = len(jobs) * int(os.environ.get("RANK", 0)) // int(os.environ.get("WORLD_SIZE", 1))
     run_jobs(_store_sequence, jobs[first:] + jobs[:first], "Storing crops", None)
+    tracks = []
+    for sequence, numbers, file in wanted:
+        with _opened(file) as opened:
+            places, cameras = opened.get_tensor("places"), opened.get_tensor("cameras")
+        tracks += [StoredTrack(sequence.objects[at], file, places[at], cameras[at]) for at in numbers]
     return tracks
 
 
@@ -74,17 +86,22 @@ def _digest(values: np.ndarray) -> str:
 def _store_sequence(sequence: Sequence, settings: WindowSettings, file: Path) -> None:
     if file.exists():
         return
-    tensors = {}
+    shape = len(sequence.objects), len(sequence)
+    places, cameras, pixels, used = np.zeros((*shape, 3), np.int64), np.zeros((*shape, 3, 3)), [], 0
     for index, frame in enumerate(sequence):
         ids = sequence.mask(index)
         check_shape(f"The mask of frame {sequence.frame_names[index]} in {sequence.path}", ids.shape, frame.depth.shape)
         for number, track in enumerate(sequence.objects):
             if track.known[index]:
                 radius = settings.radius * float(np.linalg.norm(track.size))
-                parts = _window(frame, ids, track.mask_id, track.poses[index, :3, 3], radius, settings.pixels)
-                tensors.update({f"{number}/{index}/{name}": part for name, part in zip(_PARTS, parts)})
+                rgb, depth, mask, cameras[number, index] = _window(
+                    frame, ids, track.mask_id, track.poses[index, :3, 3], radius, settings.pixels
+                )
+                places[number, index], used = (used, *depth.shape), used + depth.size
+                pixels.append((rgb.reshape(-1, 3), depth.ravel(), mask.ravel()))
+    tensors = {name: np.concatenate(parts) for name, parts in zip(_PARTS, zip(*pixels))}
     with replacing(file) as partial:
-        partial.write_bytes(save(tensors))
+        partial.write_bytes(save({**tensors, "places": places, "cameras": cameras}))
 
 
 def _window(

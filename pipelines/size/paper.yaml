@@ -1,6 +1,7 @@
 # The published widths, point counts and schedules, with one network for each category. It needs a GPU to train.
 categories: separate
 passes: 1
+optimiser: adamw
 
 six_pack:
   points: 500
@@ -35,5 +36,6 @@ captra:
   batch: 3
   learning_rate: 0.001
   schedule: halving
+  noise: {rotation_deg: 5, translation_m: 0.03, diagonal_m: 0.02}
 
 window_pixels: 224

@@ -1,6 +1,7 @@
 # The same architectures, narrow enough to train on two cores, with one network for all categories.
 categories: shared
 passes: 2
+optimiser: soap
 
 six_pack:
   points: 96
@@ -19,7 +20,7 @@ six_pack:
   batch: 8
   learning_rate: 0.004
   schedule: cosine
-  noise: {distribution: uniform, rotation_deg: 12, translation_m: 0.035}
+  noise: {rotation_deg: 14, translation_diagonals: 0.15, spread: 0.4}
 
 captra:
   points: 128
@@ -35,5 +36,6 @@ captra:
   batch: 8
   learning_rate: 0.005
   schedule: cosine
+  noise: {rotation_deg: 14, translation_diagonals: 0.15, size: 0.04, spread: 0.4}
 
 window_pixels: 96

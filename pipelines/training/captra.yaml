@@ -6,4 +6,4 @@ learning_rate: ${size.captra.learning_rate}
 schedule: ${size.captra.schedule}
 weight_decay: 0.0001
 colour_jitter: 0.0
-prior_noise: {rotation_deg: 5, translation_m: 0.03, diagonal_m: 0.02}
+prior_noise: ${size.captra.noise}

@@ -1,6 +1,7 @@
 # What 6-PACK and CAPTRA share, with and without DTM. realtime.yaml explains each setting.
 frames: 5
 max_gap: 2
+optimiser: ${size.optimiser}
 window:
   pixels: ${size.window_pixels}
   radius: 1.3
@@ -8,6 +9,9 @@ window:
 box_noise: {}
 start_noise: ${training.prior_noise}
 history_noise: {rotation_deg: 3, translation_m: 0.008}
+drift_noise: {}
+start_share: 0.2
+encode_history: false
 
 validate_every: 1200
 validation_clips: 4

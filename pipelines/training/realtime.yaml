@@ -2,6 +2,7 @@ steps: 7000
 batch: 8 # clips a step, in each process
 frames: 4 # of a clip, each with a loss
 max_gap: 3 # a clip takes every frame or skips some, up to this stride
+optimiser: soap # or adamw
 learning_rate: 0.004
 schedule: cosine # warm up, then fall to zero; or constant; or halving, twelve times
 weight_decay: 0.02
@@ -13,6 +14,9 @@ box_noise: {rotation_deg: 3, translation_diagonals: 0.025, size: 0.06}
 start_noise: {}
 prior_noise: {rotation_deg: 8, translation_diagonals: 0.075, spread: 0.55}
 history_noise: {rotation_deg: 0.8, translation_diagonals: 0.005, spread: 0.5}
+drift_noise: {} # shared by a clip's priors and history, as a tracker's errors are
+start_share: 1.0 # of clips, whose first frame enters the history at its start pose
+encode_history: false # encode each frame again, at its settled pose, before it enters the history
 
 validate_every: 700 # steps
 validation_clips: 40

@@ -11,11 +11,12 @@ from torch import Tensor
 
 from geodtm.geometry.boxes import corners
 from geodtm.geometry.se3 import compose_transformations, full_precision, inverse_transformation
+from geodtm.ops.base import gather
 from geodtm.stages.captra.solve import mean_of, mean_rotation, scale_and_translation, shares
 from geodtm.stages.layers import length
 from geodtm.stages.records import Example, Prior, Truth
 
-_PAIRED_POINTS = 128
+_PAIRS = 512
 
 
 @dataclass(frozen=True)
@@ -72,15 +73,11 @@ def _soft_iou(probability: Tensor, mask: Tensor) -> Tensor:
 
 
 def _pairwise(coordinates: Tensor, target: Tensor, mask: Tensor) -> Tensor:
-    """How far the distances between object points are off. The crop's first points are its most spread out."""
-    chosen = mask.to(torch.uint8).sort(dim=1, descending=True, stable=True).indices[:, :_PAIRED_POINTS]
-    share = shares(mask.gather(1, chosen))
-    found, true = (_distances(values.take_along_dim(chosen[..., None], 1)) for values in (coordinates, target))
-    return mean_of(mean_of((found - true).abs(), share), share)
-
-
-def _distances(points: Tensor) -> Tensor:
-    squared = points.square().sum(2)
-    return (
-        torch.baddbmm(squared[:, None] + squared[..., None], points, points.mT, alpha=-2).clamp(min=0) + 1e-6
-    ).sqrt()
+    """How far the distances between object points are off, over a fixed, even spread of pairs."""
+    count = mask.sum(1).clamp(min=1)[:, None, None]
+    on_object = mask.to(torch.uint8).sort(dim=1, descending=True, stable=True).indices
+    pairs = torch.arange(_PAIRS, device=mask.device)
+    ends = torch.stack([pairs, (pairs * 0.6180339887 % 1 * 10007).long()]) % count
+    both = gather(torch.cat([coordinates, target], 2), on_object.gather(1, ends.flatten(1))).unflatten(1, (2, -1))
+    found, true = length((both[:, 0] - both[:, 1]).unflatten(2, (2, 3))).unbind(2)
+    return (found - true).abs().mean(1)
