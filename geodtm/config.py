@@ -194,6 +194,10 @@ def _check_keys(config: Config, keys: Sequence[str]) -> None:
     for key in keys:
         level: Any = config
         for part in [] if key.startswith(("+", "~")) else key.split("."):
+            if isinstance(level, str) and _REFERENCE.fullmatch(level):
+                raise InputError(
+                    f"'{key}' lies in a block taken from '{level[2:-1]}'. Set {level[2:-1]}.{part} instead."
+                )
             if not isinstance(level, Mapping) or part not in level:
                 raise unknown("key", key, set(level) - {"_target_"} if isinstance(level, Mapping) else [])
             level = level[part]

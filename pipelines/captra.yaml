@@ -3,7 +3,7 @@ defaults:
   - base/slots
   - _self_
   - size: small
-  - motion: none
+  - motion: translation
   - crop: ball
   - encoder: pointnet2
   - temporal: none

@@ -3,7 +3,7 @@ defaults:
   - base/slots
   - _self_
   - size: small
-  - motion: none # velocity is the paper's motion model
+  - motion: translation
   - crop: cube
   - encoder: pspnet
   - temporal: none

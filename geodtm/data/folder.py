@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from PIL import Image
 
 from geodtm.data.annotations import OBJECTS_FILE, read_objects, relative_visibility, with_box, write_objects
 from geodtm.data.images import list_images, natural_order, read_ids
-from geodtm.data.matrices import read_intrinsics, read_pose, write_matrix
+from geodtm.data.matrices import read_intrinsics, read_pose, read_times, write_matrix
 from geodtm.data.options import ReadOptions
 from geodtm.data.recording import Recording, pair_images, partners_by_name
 from geodtm.errors import InputError
@@ -23,6 +24,7 @@ from geodtm.files import reading
 from geodtm.records import Frame, ObjectTrack
 
 _COLOUR_FOLDERS, _MASK_FOLDERS = ("rgb", "color", "image"), ("gt_mask", "masks", "mask")
+_TIMES_FILE = "frame_times.txt"
 _CAMERA_FILES = ("cam_K.txt", "camera_intrinsic.json", "intrinsic.json")
 
 
@@ -39,6 +41,11 @@ class FolderSequence(Recording):
     def __init__(self, path: Path, options: ReadOptions) -> None:
         colour, depth = (_first_in(path, names) or path / names[0] for names in (_COLOUR_FOLDERS, ["depth"]))
         shots = pair_images(list_images(colour), list_images(depth), path)
+        if times := _first_in(path, [_TIMES_FILE]):
+            shots = {
+                name: replace(shot, timestamp=time)
+                for (name, shot), time in zip(shots.items(), read_times(times, len(shots)))
+            }
         camera = options.intrinsics or _first_in(path, _CAMERA_FILES)
         if camera is None:
             raise InputError(
@@ -127,6 +134,10 @@ def write_images(folder: Path, index: int, frame: Frame, mask: np.ndarray) -> No
     Image.fromarray(mask).save(folder / "masks" / f"{index:06d}.png", compress_level=1)
 
 
-def write_annotations(folder: Path, intrinsics: np.ndarray, objects: Iterable[ObjectTrack]) -> None:
+def write_annotations(
+    folder: Path, intrinsics: np.ndarray, objects: Iterable[ObjectTrack], timestamps: np.ndarray | None = None
+) -> None:
+    if timestamps is not None:
+        write_matrix(folder / _TIMES_FILE, timestamps)
     write_matrix(folder / "cam_K.txt", intrinsics)
     write_objects(folder / OBJECTS_FILE, objects)

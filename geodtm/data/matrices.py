@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from geodtm.errors import InputError
 from geodtm.files import reading, replacing
 from geodtm.geometry.cameras import as_intrinsics
 from geodtm.geometry.poses import as_rigid
@@ -16,11 +17,11 @@ _MAX_BYTES = 65536
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+(,\d+)?([eE][-+]?\d+)?")
 
 
-def read_matrix(path: Path, expected: str) -> np.ndarray:
+def read_matrix(path: Path, expected: str, max_bytes: int = _MAX_BYTES) -> np.ndarray:
     """Numbers separated by spaces, tabs, commas or semicolons. Brackets, blank lines and # comments are skipped."""
     with reading(path, expected):
-        if path.stat().st_size > _MAX_BYTES:
-            raise ValueError(f"it is larger than {_MAX_BYTES} bytes")
+        if path.stat().st_size > max_bytes:
+            raise ValueError(f"it is larger than {max_bytes} bytes")
         text = re.sub(r"#.*|[\[\"]", " ", path.read_text(encoding="utf-8-sig").replace("\N{MINUS SIGN}", "-"))
         # Spreadsheets that part their cells with semicolons or tabs may write decimal commas.
         if re.search(r"[;\t]", text) and all(map(_DECIMAL_COMMA.fullmatch, text.replace(";", " ").split())):
@@ -43,6 +44,14 @@ def read_intrinsics(path: Path) -> np.ndarray:
 def read_pose(path: Path) -> np.ndarray:
     matrix = read_matrix(path, "a 4×4 or 3×4 pose matrix in UTF-8 text")
     return as_rigid(str(path), matrix.reshape(-1, 4) if matrix.shape in [(1, 12), (1, 16)] else matrix)
+
+
+def read_times(path: Path, frames: int) -> list[float]:
+    expected = f"{frames} rising times in seconds, one to a line, in UTF-8 text"
+    times = read_matrix(path, expected, _MAX_BYTES + 100 * frames).ravel()
+    if len(times) != frames or not (np.isfinite(times).all() and (np.diff(times) >= 0).all()):
+        raise InputError(f"{path} holds {len(times)} numbers. It should be {expected}.")
+    return times.tolist()
 
 
 def write_matrix(path: Path, matrix: np.ndarray) -> None:

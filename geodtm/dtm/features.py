@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -54,6 +54,12 @@ class FrameFeatures:
         """A copy with `change` applied to every per-point tensor."""
         tensors = {name: getattr(self, name) for name in _PER_POINT}
         return replace(self, **{name: change(tensor) for name, tensor in tensors.items() if tensor is not None})
+
+    @staticmethod
+    def join(parts: Sequence[FrameFeatures]) -> FrameFeatures:
+        """Batches of equal N as one."""
+        names = [name for name, values in vars(parts[0]).items() if values is not None]
+        return FrameFeatures(**{name: torch.cat([getattr(part, name) for part in parts]) for name in names})
 
     def chunks(self, count: int) -> list[FrameFeatures]:
         """The batch cut into `count` equal ones."""

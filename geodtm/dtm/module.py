@@ -74,6 +74,7 @@ class DTM(Temporal):
         temperature: divides the distances in eq. 4.
         unit_peak: scale eq. 4 so that the nearest neighbour weighs 1.
         include_current: start the sum of eq. 9 at j = 0, comparing the frame with itself.
+        oldest_only: ignore all of the history but its oldest frame.
 
     Attributes:
         relation: B of eqs. 8 and 9, (..., 2C) → (..., C).
@@ -92,6 +93,7 @@ class DTM(Temporal):
         temperature: float = 1.0,
         unit_peak: bool = False,
         include_current: bool = False,
+        oldest_only: bool = False,
     ) -> None:
         super().__init__()
         if normalisation not in _NORMALISATIONS:
@@ -105,6 +107,7 @@ class DTM(Temporal):
         self.out_channels = out_channels or channels
         self.neighbourhood = Neighbourhood(get_ops(ops), neighbours, temperature, unit_peak)
         self.normalisation, self.updates, self.include_current = normalisation, updates, include_current
+        self.oldest_only = oldest_only
         self.relation = nn.Sequential(
             nn.Linear(2 * channels, channels),
             nn.ReLU(),
@@ -126,6 +129,7 @@ class DTM(Temporal):
             past, memo = history.window(current), history.memo
         else:
             past, memo = tuple(frame.tidied() for frame in history), Memo()
+        past = past[:1] if self.oldest_only else past
         frames = (*past, current)
         for frame in frames:
             self._check(frame, len(current.points))

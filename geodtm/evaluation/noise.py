@@ -21,7 +21,7 @@ class PoseNoise:
             drawn evenly. "uniform": each Euler angle and each axis of the offset is uniform within ± these bounds.
         diagonal_m: the deviation of the box's diagonal.
         size: the relative deviation of each edge.
-        spread: the deviation of the logarithm of a common factor on angle and offset, which fattens their tails.
+        spread: the deviation of the logarithm of a factor on the angle, and of one on the offset; it fattens tails.
     """
 
     rotation_deg: float = 0
@@ -39,9 +39,9 @@ class PoseNoise:
     def draw(self, rng: np.random.Generator, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For boxes of `size` (..., 3): errors (..., 4, 4) to compose on the right of poses, and disturbed sizes."""
         diagonal = np.linalg.norm(size, axis=-1, keepdims=True)
-        factor = np.exp(self.spread * rng.normal(size=diagonal.shape))
-        angle = factor * np.radians(self.rotation_deg)
-        offset = factor * (self.translation_m + self.translation_diagonals * diagonal)
+        factors = np.exp(self.spread * rng.normal(size=(2, *diagonal.shape)))
+        angle = factors[0] * np.radians(self.rotation_deg)
+        offset = factors[1] * (self.translation_m + self.translation_diagonals * diagonal)
         if self.distribution == "normal":
             directions = unit(rng.normal(size=(2, *size.shape))) * rng.normal(size=(2, *diagonal.shape))
             error = pose_from(turn(angle * directions[0]), offset * directions[1])

@@ -96,6 +96,15 @@ def start_frames(sequence: Sequence, category: str | None) -> list[tuple[ObjectT
     return [(track, track.first_visible) for track in tracks if track.first_visible is not None]
 
 
+def noisy_start(
+    sequence: Sequence, track: ObjectTrack, first: int, protocol: str, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The pose and size that a tracker is started with."""
+    rng = np.random.default_rng([seed, zlib.crc32(os.fsencode(f"{sequence.name}/{track.name}"))])
+    error, size = PROTOCOLS[protocol].draw(rng, track.size)
+    return track.poses[first] @ error, size
+
+
 @dataclass
 class _Outcome:
     notes: Mapping[str, Any]
@@ -111,9 +120,8 @@ def _score_sequence(
         frame, ids = sequence.frame(index), sequence.mask(index) if protocol == "masks" else None
         for number, (track, first) in enumerate(starts):
             if index == first:
-                rng = np.random.default_rng([seed, zlib.crc32(os.fsencode(f"{sequence.name}/{track.name}"))])
-                error, size = PROTOCOLS[protocol].draw(rng, track.size)
-                followers[number] = _Follower(make_tracker(), frame, track.poses[first] @ error, size, track)
+                pose, size = noisy_start(sequence, track, first, protocol, seed)
+                followers[number] = _Follower(make_tracker(), frame, pose, size, track)
                 outcome.start_failures.append(followers[number].failure)
             elif index > first:
                 estimate = followers[number].step(frame, {} if ids is None else {"mask": ids == track.mask_id})

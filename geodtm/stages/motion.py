@@ -23,6 +23,7 @@ class _Course:
 
     pose: np.ndarray
     persistence: float
+    spin: bool
     velocity: np.ndarray = field(default_factory=lambda: np.zeros(6))  # translation and rotation vector, per frame
     error: float = 0.0
     measured: np.ndarray | None = None  # the pose in the previous frame, unless it was lost there
@@ -43,7 +44,7 @@ class _Course:
             self.velocity = np.zeros(6)
         elif self.persistence > 0:
             turned, _ = turn_between(pose, self.previous)
-            self.velocity = np.concatenate([pose[:3, 3] - self.previous[:3, 3], turned]) / frames
+            self.velocity = np.concatenate([pose[:3, 3] - self.previous[:3, 3], turned * self.spin]) / frames
         self.pose = self.measured = pose
 
 
@@ -59,18 +60,18 @@ class _State:
 
 
 class VelocityMotion(Motion):
-    """A fading constant velocity.
+    """A fading constant velocity; without `spin`, of translation alone.
 
     With `odometry`, the camera is followed through the scene too, and three assumptions compete on their recent
     errors: the object rests in the scene, moves steadily in the scene, or moves steadily before the camera.
     """
 
-    def __init__(self, persistence: float, odometry: bool = False) -> None:
-        self.persistence, self.odometry = persistence, odometry
+    def __init__(self, persistence: float, odometry: bool = False, spin: bool = True) -> None:
+        self.persistence, self.odometry, self.spin = persistence, odometry, spin
 
     def start(self, frame: Frame, target: Target) -> _State:
         in_camera, resting, moving = (
-            _Course(target.pose, persistence, measured=target.pose)
+            _Course(target.pose, persistence, self.spin, measured=target.pose)
             for persistence in (self.persistence, 0, self.persistence)
         )
         odometry = Odometry(frame, target) if self.odometry else None

@@ -30,7 +30,11 @@ def write_clip(folder: Path, recipe: Recipe, seed: int, split: str, index: int) 
         rendering = scene.render(now, shape)
         visibility[:, now] = rendering.visibility
         mask = np.where(rendering.owner < len(poses), rendering.owner + 1, 0).astype(np.uint8)
-        write_images(folder, now, Frame(*sensor.capture(rendering, flow), scene.intrinsics), mask)
+        rgb, depth = sensor.capture(rendering, flow)
+        if now in scene.spoilt:
+            noise = rng.random((*shape, 4)) * (scene.spoilt.index(now) % 2 == 0)
+            rgb, depth, mask, visibility[:, now] = noise[..., :3], 3 * noise[..., 3], 0 * mask, 0
+        write_images(folder, now, Frame(rgb, depth, scene.intrinsics), mask)
     tracks = [
         ObjectTrack(
             name=f"{number + 1}_{body.mesh.name}",
@@ -45,7 +49,7 @@ def write_clip(folder: Path, recipe: Recipe, seed: int, split: str, index: int) 
         for number, (body, seen) in enumerate(zip(scene.objects, visibility))
         if recipe.annotates(number, body.mesh, seen)
     ]
-    write_annotations(folder, scene.intrinsics, tracks[: recipe.annotated])
+    write_annotations(folder, scene.intrinsics, tracks[: recipe.annotated], scene.timestamps)
 
 
 def _object_maker(rng: np.random.Generator, recipe: Recipe, split: str) -> MakeObject:

@@ -11,6 +11,7 @@ from geodtm.config import Config, compose, construct, differences, resolve
 from geodtm.errors import InputError, unknown
 from geodtm.files import read_json, write_json
 from geodtm.parallel import run_jobs
+from geodtm.synthetic.cases import CaseRecipe
 from geodtm.synthetic.clips import write_clip
 from geodtm.synthetic.recipe import Recipe
 from geodtm.synthetic.table import TableRecipe
@@ -19,7 +20,7 @@ from geodtm.synthetic.user_meshes import list_meshes
 
 MANIFEST_FILE = "generated.json"
 MANIFEST_FORMAT = ("geodtm-generated", 1)
-_STAGINGS: dict[str, type[Recipe]] = {"table": TableRecipe, "tossed": TossedRecipe}
+_STAGINGS: dict[str, type[Recipe]] = {"table": TableRecipe, "tossed": TossedRecipe, "case": CaseRecipe}
 
 
 def generate(

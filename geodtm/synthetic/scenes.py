@@ -34,6 +34,16 @@ class Scene:
     world_from_camera: np.ndarray  # (T, 4, 4)
     intrinsics: np.ndarray
     lights: list[Light]
+    timestamps: np.ndarray | None = None
+    spoilt: tuple[int, ...] = ()  # frames that the sensor fails on: noise and nothing, by turns
+
+    def at(self, frames: np.ndarray) -> Scene:
+        objects, props = (
+            [Body(body.mesh, body.world_from_body[frames]) for body in part] for part in (self.objects, self.props)
+        )
+        return Scene(
+            objects, props, self.world_from_camera[frames], self.intrinsics, [self.lights[at] for at in frames]
+        )
 
     def render(self, index: int, shape: tuple[int, int]) -> Rendering:
         camera_from_world = np.linalg.inv(self.world_from_camera[index])

@@ -52,6 +52,13 @@ class TableRecipe(Recipe):
                 break
         return scene
 
+    def subject_mesh(self, rng: np.random.Generator, usual: Mesh) -> Mesh:
+        return usual
+
+    def cast(self, rng: np.random.Generator, subject: Body, camera: np.ndarray) -> list[Body]:
+        """The subject on its final path, and anything else that the clutter must leave room for."""
+        return [subject]
+
     def annotates(self, number: int, mesh: Mesh, visibility: np.ndarray) -> bool:
         return number == 0 or (visibility[0] >= _FIRST_VISIBILITY and visibility.mean() >= _MEAN_VISIBILITY)
 
@@ -61,16 +68,17 @@ def _stage(rng: np.random.Generator, recipe: TableRecipe, make_object: Callable[
     frames, weights = recipe.frames, np.array(list(recipe.scenarios.values()), float)
     scenario = str(rng.choice(list(recipe.scenarios), p=weights / weights.sum()))
     scale = _draw(rng, recipe.diagonal)
-    mesh = make_object(scale)
+    mesh = recipe.subject_mesh(rng, make_object(scale))
     subject = Body(mesh, _subject_path(rng, recipe, mesh, scenario))
     distance = max(_NEAREST_CAMERA, scale * _draw(rng, recipe.distance))
     camera = _camera_path(rng, recipe, subject, distance)
+    subject, *others = recipe.cast(rng, subject, camera)
     props = furniture(rng, frames, scale, distance)
     if scenario == "held" or (scenario == "pushed" and rng.random() < 0.7):
         props.append(_hand(rng, subject, camera[0], from_above=scenario == "pushed"))
     if rng.random() < recipe.occluder_share:
         props.append(_occluder(rng, subject, camera))
-    objects = [subject, *_clutter(rng, recipe, subject, scale, make_object)]
+    objects = [subject, *others, *_clutter(rng, recipe, [subject, *others], scale, make_object)]
     return Scene(objects, props, camera, _intrinsics(rng, recipe), lights(rng, recipe.light_change, camera))
 
 
@@ -116,10 +124,10 @@ def _camera_path(rng: np.random.Generator, recipe: TableRecipe, subject: Body, d
 
 
 def _clutter(
-    rng: np.random.Generator, recipe: TableRecipe, subject: Body, scale: float, make_object: Callable[[float], Mesh]
+    rng: np.random.Generator, recipe: TableRecipe, cast: list[Body], scale: float, make_object: Callable[[float], Mesh]
 ) -> list[Body]:
     """Objects on the table, each as near the subject as a few tries find room for."""
-    swept = np.concatenate([_footprint(subject.mesh, pose)[None] for pose in subject.world_from_body])
+    swept = np.array([_footprint(body.mesh, pose) for body in cast for pose in body.world_from_body])
     taken, bodies = [np.stack([swept[:, 0].min(0), swept[:, 1].max(0)])], []
     for _ in range(rng.integers(recipe.clutter[0], recipe.clutter[1] + 1)):
         mesh = make_object(scale * rng.uniform(0.6, 1.5))

@@ -58,6 +58,7 @@ class Pipeline:
         self.config, settings = config, _checked(config)
         self.category_use = settings["categories"]
         self.categories = {} if self.category_use == "ignored" else dict(categories or {})
+        self.family = [self]
         get_ops(settings["ops"])
         if not isinstance(settings["seed"], int) or settings["seed"] < 0:
             raise InputError(f"The seed is {settings['seed']!r}, but must be an integer from 0 up.")
@@ -81,25 +82,30 @@ class Pipeline:
         # Building layers draws initial weights, which must not disturb the caller's random numbers.
         with torch.random.fork_rng(devices=[]):
             try:
-                path = find_weights(config, source, overrides)
+                paths = find_weights(config, source, overrides)
             except InputError:
                 cls(config)  # a mistake in the config is the likelier cause, and has the better message
                 raise
-            pipeline = cls(config, read_header(path)["categories"])
-        assert pipeline.network is not None
-        load_weights(pipeline.network.eval(), path)
-        return pipeline
+            family = [cls(config, read_header(path)["categories"]) for path in paths]
+        for pipeline, path in zip(family, paths):
+            assert pipeline.network is not None
+            load_weights(pipeline.network.eval(), path)
+            pipeline.family = family
+        return family[0]
+
+    def for_category(self, category: str | None) -> Pipeline:
+        """Among the same stages with weights from other data, the one that knows `category`; or else this one."""
+        return next((pipeline for pipeline in self.family if category in pipeline.categories), self)
 
     def known_category(self, category: str | None) -> str | None:
         """`category`, or the only one that there is; an error if the weights need one that they were trained on."""
         if not self.categories or category in self.categories:
             return category
-        if category is None and len(self.categories) == 1:
-            return next(iter(self.categories))
+        known = sorted({name for pipeline in self.family for name in pipeline.categories})
+        if category is None and len(known) == 1:
+            return known[0]
         problem = "need the object's category" if category is None else f"never saw the category '{category}'"
-        raise InputError(
-            f"These weights {problem}. They know {', '.join(self.categories)}; realtime tracks any object."
-        )
+        raise InputError(f"These weights {problem}. They know {', '.join(known)}; realtime tracks any object.")
 
 
 def _checked(config: Config) -> Config:

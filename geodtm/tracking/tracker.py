@@ -102,7 +102,8 @@ class Tracker:
             symmetry_axis: 0, 1 or 2 if the object is round about that axis of its box.
             object_from_box: (4, 4), if the box is not centred on the object's origin. Poses stay the object's.
         """
-        pipeline, network, self._track = self.pipeline, self.pipeline.network, None
+        self.pipeline = pipeline = self.pipeline.for_category(category)
+        network, self._track = pipeline.network, None
         if pipeline.loop.centred_camera:
             check_centred(frame.intrinsics, frame.depth.shape)
         category = pipeline.known_category(category)

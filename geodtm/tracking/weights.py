@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -41,13 +42,13 @@ def read_header(path: Path, kind: tuple[str, int] = WEIGHTS_FORMAT) -> dict[str,
     return header
 
 
-def find_weights(config: Config, source: str | Path, overrides: Sequence[str]) -> Path:
-    """The weights that the config names, or else the shipped ones that were trained with its network."""
+def find_weights(config: Config, source: str | Path, overrides: Sequence[str]) -> list[Path]:
+    """The weights that the config names, or else all shipped ones of its network, which differ in their categories."""
     shipped, name = {path.stem: path for path in sorted(SHIPPED.glob(f"*{SUFFIX}"))}, config["weights"]
     if name is None:
-        for path in shipped.values():
-            if not _misfits(path, config):
-                return path
+        network = _network_settings(config)
+        if fitting := [path for path in shipped.values() if not _misfits(path, network)]:
+            return fitting
         command = shlex.join(["geodtm", "train", "DATA", "--pipeline", str(source), "--out", "RUN", *overrides])
         raise InputError(f"No shipped weights fit this network. Train it with `{command}`, then add weights=RUN.")
     path = Path(name) if names_a_run(name, name in shipped) else shipped.get(name, Path(name))
@@ -55,10 +56,11 @@ def find_weights(config: Config, source: str | Path, overrides: Sequence[str]) -
         raise unknown("weights", name, [*shipped, "a weights file", "a training run's folder"])
     path = path / WEIGHTS_FILE if path.is_dir() else path
     # Named weights may go into a class of the user's own, provided that its settings and tensors agree.
-    if misfits := {key: pair for key, pair in _misfits(path, config).items() if not key.endswith("_target_")}:
+    misfits = _misfits(path, _network_settings(config))
+    if misfits := {key: pair for key, pair in misfits.items() if not key.endswith("_target_")}:
         listed = "; ".join(f"{key} is {ours}, not {theirs}" for key, (ours, theirs) in list(misfits.items())[:5])
         raise InputError(f"{path} was trained with another network: here {listed}.")
-    return path
+    return [path]
 
 
 def names_a_run(source: str | Path, is_shipped: bool) -> bool:
@@ -75,11 +77,20 @@ def load_weights(network: nn.Module, path: Path) -> None:
         network.load_state_dict(load_file(str(path)))
 
 
-def _misfits(path: Path, config: Config) -> dict[str, tuple[Any, Any]]:
-    """Settings in a stage's `tracking` block are free to differ from training."""
-    stored = read_header(path)["config"]
-    ours, theirs = ({key: side.get(key) for key in ("branches", "head")} for side in map(resolve, (config, stored)))
-    return {key: pair for key, pair in differences(ours, theirs).items() if ".tracking." not in key}
+def _network_settings(config: Config) -> Config:
+    """What weights depend on. Settings in a stage's `tracking` block are free to differ from training."""
+    settings = resolve(config)
+    leaves = flatten({key: settings.get(key) for key in ("branches", "head")})
+    return {key: value for key, value in leaves.items() if ".tracking." not in key}
+
+
+def _misfits(path: Path, network: Config) -> dict[str, tuple[Any, Any]]:
+    return differences(network, _stored_network(path, path.stat().st_mtime_ns))
+
+
+@lru_cache(maxsize=64)
+def _stored_network(path: Path, modified: int) -> Config:
+    return _network_settings(read_header(path)["config"])
 
 
 def check_stages_known(path: Path, settings: Config) -> None:

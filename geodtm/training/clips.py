@@ -94,11 +94,10 @@ class ClipBatches(Dataset):
             np.array([stored.track.poses[at] for stored, at in zip(chosen, frames)]) @ upright,
             (np.array([stored.track.size for stored in chosen])[:, None, None] @ upright[..., :3, :3])[:, :, 0],
         ).disturbed(settings.box_noise, rng)
-        drifted = true.disturbed(settings.drift_noise, rng).each_frame()
         true, first = true.each_frame(), np.arange(settings.frames) == 0
-        prior = drifted.disturbed(settings.prior_noise, rng).where(first, true.disturbed(settings.start_noise, rng))
+        prior = true.disturbed(settings.prior_noise, rng).where(first, true.disturbed(settings.start_noise, rng))
         starts = rng.random((count, 1)) < settings.start_share
-        settled = drifted.disturbed(settings.history_noise, rng).where(first & starts, prior)
+        settled = true.disturbed(settings.history_noise, rng).where(first & starts, prior)
         for row, (stored, at) in enumerate(zip(chosen, frames)):
             shows = stored.track.visibility[at[0]] >= _FIRST_VISIBILITY
             yield self._cut(stored, at, true[row], prior[row], settled[row], rng) if shows else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from statistics import fmean
 from typing import Any
@@ -27,9 +28,11 @@ class Monitor(Callback):
         self.bar = Progress(console=console, transient=True, disable=not console.is_terminal)
         self.task = self.bar.add_task("Training", total=self.learner.settings.steps, completed=self.learner.done)
         self.bar.start()
+        self.since = time.process_time()
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         step, settings = self.learner.done, self.learner.settings
+        self.folder.seconds += time.process_time() - self.since
         self.recent.append(self.learner.latest_losses)
         self.bar.update(self.task, completed=step)
         validating = step % settings.validate_every == 0 or step == settings.steps
@@ -51,6 +54,7 @@ class Monitor(Callback):
             self.folder.save(self.learner)
             if validating:
                 self.folder.plot_curves()
+        self.since = time.process_time()
 
     def on_train_end(self, *_: Any) -> None:
         self.bar.stop()

@@ -38,6 +38,7 @@ class RunFolder:
     def __init__(self, path: Path, config: Config, about: dict[str, Any]) -> None:
         self.path, self.config, self.about = path, as_plain({**config, "weights": None}), about
         self.log: list[dict[str, float]] = []
+        self.seconds = 0.0  # of processor time spent on training steps, across restarts
 
     def resume(self, learner: Learner) -> None:
         """Restore the checkpoint, if there is one. Only tensors and JSON are read."""
@@ -57,7 +58,7 @@ class RunFolder:
                 prefix = f"optimiser/{name}/"
                 moments = {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}
                 learner.optimiser.state[weight] = moments
-            learner.done, self.log = header["step"], header["log"]
+            learner.done, self.log, self.seconds = header["step"], header["log"], header["seconds"]
 
     def _check_same_run(self, header: dict[str, Any]) -> None:
         then, now = (
@@ -77,7 +78,7 @@ class RunFolder:
         tensors = {f"network/{name}": value for name, value in weights.items()}
         for name, weight in learner.network.named_parameters():
             tensors.update({f"optimiser/{name}/{key}": value for key, value in learner.optimiser.state[weight].items()})
-        header = {"config": self.config, "step": learner.done, **self.about}
+        header = {"config": self.config, "step": learner.done, "seconds": round(self.seconds, 1), **self.about}
         save_tensors(self.path / CHECKPOINT_FILE, CHECKPOINT_FORMAT, tensors, **header, log=self.log)
         save_tensors(self.path / WEIGHTS_FILE, WEIGHTS_FORMAT, weights, **header)
         with replacing(self.path / "config.yaml") as partial:

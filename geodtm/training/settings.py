@@ -43,12 +43,12 @@ class Settings:
     schedule: str
     weight_decay: float
     colour_jitter: float
+    crop: Config
     window: WindowSettings
     box_noise: PoseNoise
     start_noise: PoseNoise
     prior_noise: PoseNoise
     history_noise: PoseNoise
-    drift_noise: PoseNoise
     start_share: float
     encode_history: bool
     validate_every: int

@@ -13,13 +13,14 @@ import torch
 from lightning.pytorch import Trainer
 from torch.utils.data import DataLoader
 
-from geodtm.config import compose, recompose, resolve
+from geodtm.config import build, compose, recompose, resolve
 from geodtm.data.discovery import open_training_splits
 from geodtm.data.options import ReadOptions, split_overrides
 from geodtm.errors import InputError
 from geodtm.evaluation import evaluate
 from geodtm.parallel import leave_process_group, usable_cores
 from geodtm.records import Sequence
+from geodtm.stages import Cropper
 from geodtm.tracking import Tracker
 from geodtm.tracking.pipeline import Pipeline
 from geodtm.tracking.weights import find_weights, load_weights, read_header
@@ -53,12 +54,12 @@ def train(
     training_set, validation_set = (_having(category, part, data) for part in open_training_splits(data, options))
     objects = [track for sequence in training_set for track in sequence.objects if category in (None, track.category)]
     categories = dict(sorted({track.category: track.symmetry_axis for track in objects if track.category}.items()))
-    start = None if config["weights"] is None else find_weights(config, pipeline, overrides)
+    start = None if config["weights"] is None else find_weights(config, pipeline, overrides)[0]
 
     torch.manual_seed(seed)
     on_cpu = {"ops": "fused"} if config["ops"] is None and config["device"] == "cpu" else {}
     stages = Pipeline({**config, **on_cpu}, read_header(start)["categories"] if start else categories)
-    assert stages.network is not None and stages.cropper is not None
+    assert stages.network is not None
     if stages.category_use == "separate" and len(categories) > 1:
         raise InputError(
             f"This size has one network for each category. Add --category with one of: {', '.join(categories)}."
@@ -98,9 +99,10 @@ def train(
         return report.overall
 
     tracks = store_windows(training_set, settings.window, cache, category)
+    cropper = build("crop", {**resolve(config)["crop"], **settings.crop}, Cropper, ops=stages.config["ops"])
     _fit(
         learner,
-        ClipBatches(tracks, stages.cropper, settings, stages.seed),
+        ClipBatches(tracks, cropper, settings, stages.seed),
         Monitor(learner, folder, validate),
         stages.device,
     )

@@ -4,3 +4,4 @@ summary: ${size.captra.summary}
 propagations: ${size.captra.propagations}
 point_channels: ${size.captra.point_channels}
 position_in: [coordinates]
+cues: ${size.aided}

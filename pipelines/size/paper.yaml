@@ -1,20 +1,27 @@
 # The published widths, point counts and schedules, with one network for each category. It needs a GPU to train.
 categories: separate
 passes: 1
+neighbours: 16
+aided: false
+turn_fit: 0
+encode_history: false
 optimiser: adamw
 
 six_pack:
   points: 500
+  training_points: 500
   cells: 160
   stages: [64, 128, 256, 512]
   pyramid: 1024
   decoder: [256, 64, 64]
   embedding: 32
+  point_channels: 32
   dropout: 0.3
   grid: 5
   fusion: [64, 128, 256, 320, 160]
   hidden: 90
   trained_anchors: 125
+  rotation_weight: 0.2
   shifts: 27
   steps: 70000
   batch: 2
@@ -24,6 +31,7 @@ six_pack:
 
 captra:
   points: 4096
+  training_points: 4096
   cells: 160
   abstractions:
     - {centres: 512, radii: [0.05, 0.1, 0.2], counts: [32, 64, 128], widths: [[32, 32, 64], [64, 64, 128], [64, 96, 128]]}

@@ -1,41 +1,49 @@
-# The same architectures, narrow enough to train on two cores, with one network for all categories.
+# The same architectures, cut down to train on one core, with one network for all categories.
 categories: shared
-passes: 2
+passes: 1
 optimiser: soap
+neighbours: 4
+aided: true # geometry is given that the published hosts have to learn; docs/paper.md lists it
+turn_fit: 64 # the rotation comes from a least-squares fit, of this width
+encode_history: true
 
 six_pack:
-  points: 96
-  cells: 32
-  stages: [8, 8, 16, 16]
-  pyramid: 16
+  points: 256
+  training_points: 96
+  cells: 28
+  stages: [8, 8]
+  pyramid: 8
   decoder: [8, 8, 8]
   embedding: 16
+  point_channels: 32
   dropout: 0.0
   grid: 3
-  fusion: [32, 48, 48, 64, 96]
-  hidden: 96
-  trained_anchors: 3
+  fusion: [32, 32, 16, 32, 48]
+  hidden: 48
+  trained_anchors: 2
+  rotation_weight: 0.6
   shifts: 1
-  steps: 3500
+  steps: 3000
   batch: 8
-  learning_rate: 0.004
+  learning_rate: 0.007
   schedule: cosine
-  noise: {rotation_deg: 14, translation_diagonals: 0.15, spread: 0.4}
+  noise: {rotation_deg: 6, translation_diagonals: 0.07, spread: 0.7}
 
 captra:
-  points: 128
-  cells: 32
+  points: 96
+  training_points: 96
+  cells: 24
   abstractions:
-    - {centres: 32, radii: [0.1, 0.2, 0.3], counts: [4, 8, 12], widths: [[8, 8, 16], [16, 16, 16], [16, 16, 16]]}
-    - {centres: 8, radii: [0.3, 0.6], counts: [6, 12], widths: [[32, 32, 32], [32, 32, 32]]}
-  summary: [64, 64, 96]
-  propagations: [[64, 64], [64, 32], [32, 32]]
+    - {centres: 16, radii: [0.3], counts: [8], widths: [[32, 32]]}
+    - {centres: 4, radii: [0.6], counts: [8], widths: [[48]]}
+  summary: [64]
+  propagations: [[32], [32], [64]]
   point_channels: 32
-  rotation: [32, 32, 32]
-  steps: 1200
+  rotation: [48]
+  steps: 2200
   batch: 8
-  learning_rate: 0.005
+  learning_rate: 0.007
   schedule: cosine
-  noise: {rotation_deg: 14, translation_diagonals: 0.15, size: 0.04, spread: 0.4}
+  noise: {rotation_deg: 6, translation_diagonals: 0.07, size: 0.04, spread: 0.7}
 
 window_pixels: 96

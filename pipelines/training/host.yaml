@@ -8,12 +8,11 @@ window:
 
 box_noise: {}
 start_noise: ${training.prior_noise}
-history_noise: {rotation_deg: 3, translation_m: 0.008}
-drift_noise: {}
+history_noise: {rotation_deg: 1.5, translation_diagonals: 0.015}
 start_share: 0.2
-encode_history: false
+encode_history: ${size.encode_history}
 
-validate_every: 1200
+validate_every: 1000
 validation_clips: 4
 validation_protocol: six_pack
 validation_overrides: []

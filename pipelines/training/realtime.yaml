@@ -7,6 +7,7 @@ learning_rate: 0.004
 schedule: cosine # warm up, then fall to zero; or constant; or halving, twelve times
 weight_decay: 0.02
 colour_jitter: 0.12
+crop: {} # settings of the crop that differ from tracking
 window: {pixels: 160, radius: 0.95} # of the stored crops; the radius is in box diagonals
 
 # Pose noise. The box of a whole clip is a little off, as a user's is.
@@ -14,7 +15,6 @@ box_noise: {rotation_deg: 3, translation_diagonals: 0.025, size: 0.06}
 start_noise: {}
 prior_noise: {rotation_deg: 8, translation_diagonals: 0.075, spread: 0.55}
 history_noise: {rotation_deg: 0.8, translation_diagonals: 0.005, spread: 0.5}
-drift_noise: {} # shared by a clip's priors and history, as a tracker's errors are
 start_share: 1.0 # of clips, whose first frame enters the history at its start pose
 encode_history: false # encode each frame again, at its settled pose, before it enters the history
 

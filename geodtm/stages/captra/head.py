@@ -7,8 +7,10 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
+from geodtm.dtm import FrameFeatures
 from geodtm.errors import InputError
 from geodtm.geometry.se3 import full_precision, pose_from
+from geodtm.stages.aids import TurnFit
 from geodtm.stages.base import Head
 from geodtm.stages.captra.losses import PointOutputs, captra_losses
 from geodtm.stages.captra.pointnet import SharedMlp
@@ -19,37 +21,62 @@ _FEWEST_POINTS = 4
 _USUAL_SHARE = 0.1  # of the crop's points on the object, from which the score is 1
 
 
+class _PointRotations(nn.Module):
+    """A rotation (B, N, 3, 3) from each point."""
+
+    def __init__(self, channels: int, widths: Sequence[int]) -> None:
+        super().__init__()
+        self.layers = nn.Sequential()
+        for before, after in zip([channels, *widths], widths):
+            self.layers.extend(nn.Sequential(nn.Conv1d(before, after, 1), nn.GroupNorm(after // 2, after), nn.ReLU()))
+        self.axes = nn.Linear(widths[-1], 6)
+        with torch.no_grad():  # start at the identity
+            self.axes.weight.mul_(0.1)
+            self.axes.bias.copy_(torch.eye(3)[:2].flatten())
+
+    def forward(self, features: Tensor, frame: FrameFeatures, symmetric: Tensor) -> Tensor:
+        axes = self.axes(self.layers(features.mT).mT).float()
+        return rotation_from(axes[..., :3], axes[..., 3:], symmetric[:, None])
+
+
 class CaptraHead(Head):
     """It takes the branches `coordinates` and `rotation`. Its state is the first frame's diagonal.
 
     Args:
         rotation: the hidden widths of the rotation head.
+        turn_fit: the width of a `TurnFit` to use in place of that head and its mean over points, or 0.
+        offsets: predict each coordinate as an offset from where the prior puts it, and only on the object.
         tracking: `scale_limit`, the factor by which the diagonal may differ from the first frame's.
     """
 
-    def __init__(self, channels: Mapping[str, int], rotation: Sequence[int], tracking: Mapping[str, float]) -> None:
+    def __init__(
+        self,
+        channels: Mapping[str, int],
+        rotation: Sequence[int],
+        turn_fit: int,
+        offsets: bool,
+        tracking: Mapping[str, float],
+    ) -> None:
         super().__init__()
         if set(channels) != {"coordinates", "rotation"} or not tracking.get("scale_limit", 0) >= 1:
             raise InputError("CAPTRA's head takes the branches coordinates and rotation, and a scale_limit from 1 up.")
+        self.offsets = offsets
         self.scale_limit, width = tracking["scale_limit"], channels["coordinates"]
         self.segment, self.coordinates = (
             nn.Linear(width, 2),
             nn.Sequential(SharedMlp(width, width), nn.Linear(width, 3)),
         )
-        self.rotation = nn.Sequential()
-        for before, after in zip([channels["rotation"], *rotation], rotation):
-            self.rotation.extend(nn.Sequential(nn.Conv1d(before, after, 1), nn.GroupNorm(after // 2, after), nn.ReLU()))
-        self.axes = nn.Linear(rotation[-1], 6)
-        with torch.no_grad():  # start at the identity
-            self.axes.weight.mul_(0.1)
-            self.axes.bias.copy_(torch.eye(3)[:2].flatten())
+        self.rotation = (
+            TurnFit(channels["rotation"], turn_fit) if turn_fit else _PointRotations(channels["rotation"], rotation)
+        )
 
     def forward(self, branches: Mapping[str, BranchOutput], prior: Prior, state: Tensor | None) -> Proposal:
         points, features = branches["coordinates"].current.points.float(), branches["coordinates"].refined
         probability = self.segment(features).float().softmax(2)[..., 0]
-        coordinates = self.coordinates(features).float().sigmoid() - 0.5
-        axes = self.axes(self.rotation(branches["rotation"].refined.mT).mT).float()
-        rotations = rotation_from(axes[..., :3], axes[..., 3:], prior.symmetric[:, None])
+        coordinates = self.coordinates(features).float()
+        coordinates = points + 0.1 * coordinates if self.offsets else coordinates.sigmoid() - 0.5
+        turning = branches["rotation"]
+        rotations = self.rotation(turning.refined, turning.current, prior.symmetric).view(len(points), -1, 3, 3)
         with torch.no_grad(), full_precision():
             mask = probability > 0.5
             share, diagonal = shares(mask), prior.diagonal
@@ -70,7 +97,7 @@ class CaptraHead(Head):
         return prior.diagonal
 
     def losses(self, proposals: Sequence[Proposal], clip: Sequence[Example]) -> dict[str, Tensor]:
-        return captra_losses([proposal.details for proposal in proposals], clip)
+        return captra_losses([proposal.details for proposal in proposals], clip, self.offsets)
 
 
 def _proportions(coordinates: Tensor, mask: Tensor, symmetric: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from geodtm.dtm import FrameFeatures
 from geodtm.geometry.se3 import to_object
 from geodtm.ops import Neighbours, Ops, get_ops
 from geodtm.ops.base import gather
+from geodtm.stages.aids import SURFACE_CUES, surface_cues
 from geodtm.stages.base import Encoder
 from geodtm.stages.layers import CategoryEmbedding
 from geodtm.stages.records import Crop, Prior
@@ -78,6 +79,7 @@ class PointNet2(Encoder):
         summary: the widths of the global level.
         propagations: the widths of each propagation, coarsest first.
         position_in: the branches that also take the canonical position as an input feature.
+        cues: every branch also takes features of the normals.
     """
 
     def __init__(
@@ -87,14 +89,15 @@ class PointNet2(Encoder):
         propagations: Sequence[Sequence[int]],
         point_channels: int,
         position_in: Sequence[str],
+        cues: bool,
         branch: str = "",
         categories: Sequence[str] = (),
         ops: str | None = None,
     ) -> None:
         super().__init__()
         self.ops, self.point_channels = get_ops(ops), point_channels
-        self.input_channels = 3 * (branch in position_in)
-        widths = [self.input_channels]
+        self.position_channels, self.cues = 3 * (branch in position_in), cues
+        widths = [self.position_channels + cues * SURFACE_CUES]
         self.abstractions, self.propagations = nn.ModuleList(), nn.ModuleList()
         for level in abstractions:
             self.abstractions.append(abstraction := SetAbstraction(self.ops, widths[-1], **level))
@@ -107,7 +110,11 @@ class PointNet2(Encoder):
 
     def forward(self, crop: Crop, prior: Prior) -> FrameFeatures:
         canonical = to_object(crop.points, prior.pose, prior.diagonal).float()
-        levels = [(canonical, canonical[..., : self.input_channels])]
+        given = [
+            canonical[..., : self.position_channels],
+            *([surface_cues(canonical, crop.normals, prior)] if self.cues else []),
+        ]
+        levels = [(canonical, torch.cat(given, 2))]
         for abstraction in self.abstractions:
             levels.append(abstraction(*levels[-1]))
         coarse = levels[-1][0]
@@ -120,4 +127,4 @@ class PointNet2(Encoder):
                 weights = 1 / (near.distance + 1e-8)
                 features = self.ops.weighted_sum(features, near.index, weights / weights.sum(2, keepdim=True))
             coarse, features = points, layers(torch.cat([skip, features], 2))
-        return FrameFeatures(crop.points, self.last(features))
+        return FrameFeatures(crop.points, self.last(features), normals=crop.normals)

@@ -12,6 +12,7 @@ from torch.nn import functional
 from geodtm.dtm import FrameFeatures
 from geodtm.geometry.se3 import to_object
 from geodtm.ops.base import gather
+from geodtm.stages.aids import BOX_CUES, SURFACE_CUES, box_cues, surface_cues
 from geodtm.stages.base import Encoder
 from geodtm.stages.crop import CubeCrop
 from geodtm.stages.layers import CategoryEmbedding, mlp
@@ -70,11 +71,12 @@ class PspNet(nn.Module):
 
 
 class SixPackEncoder(Encoder):
-    """Both streams are non-negative, as DTM's weighted maximum needs, and `embedding` wide.
+    """Both streams are non-negative, as DTM's weighted maximum needs. The colour stream is `embedding` wide.
 
     Args:
         stages, pyramid, decoder: the widths of PSPNet's parts.
         dropout: after the pyramid; the decoder has half of it.
+        cues: give the point MLP normals and the box as well as positions, and a further layer.
     """
 
     def __init__(
@@ -83,25 +85,40 @@ class SixPackEncoder(Encoder):
         pyramid: int,
         decoder: Sequence[int],
         embedding: int,
+        point_channels: int,
         dropout: float,
+        cues: bool,
         categories: Sequence[str] = (),
     ) -> None:
         super().__init__()
-        self.point_channels = self.rgb_channels = self.refined_channels = embedding
+        self.rgb_channels, self.point_channels, self.refined_channels = embedding, point_channels, point_channels
         self.colour, self.embed = PspNet(stages, pyramid, decoder, dropout), nn.Linear(decoder[-1], embedding)
         self.rectify = mlp(embedding, embedding, activate_last=True)
-        self.place, self.category = nn.Linear(3, 2 * embedding), CategoryEmbedding(categories, 2 * embedding)
-        self.shape = mlp(2 * embedding, embedding, activate_last=True)
+        self.place, self.category = nn.Linear(3, 2 * point_channels), CategoryEmbedding(categories, 2 * point_channels)
+        self.cues = nn.Linear(SURFACE_CUES + BOX_CUES, 2 * point_channels) if cues else None
+        self.shape = mlp(*[2 * point_channels] * (1 + cues), point_channels, activate_last=True)
         # Torch's default would leave nearly every unit linear across the cube, and geometry slow to learn.
-        nn.init.normal_(self.place.weight, std=2)
-        nn.init.kaiming_uniform_(self.shape.get_parameter("0.weight"), nonlinearity="relu")
+        nn.init.normal_(self.place.weight, std=0.7 if cues else 2)
+        for layer in (self.cues, *self.shape):
+            if isinstance(layer, nn.Linear):
+                nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
 
     def forward(self, crop: Crop, prior: Prior) -> FrameFeatures:
         image = (crop.image - crop.image.new_tensor(_IMAGENET_MEAN)) / crop.image.new_tensor(_IMAGENET_STD)
         pixels = crop.cells[..., 0] * image.shape[2] + crop.cells[..., 1]
         embedded = self.embed(gather(self.colour(image.permute(0, 3, 1, 2)), pixels)).log_softmax(2)
-        place = self.place(to_object(crop.points, prior.pose, half_side(prior.size))) + self.category(prior.category)
+        points = to_object(crop.points, prior.pose, prior.diagonal)
+        place = self.place(points * (prior.diagonal / half_side(prior.size))[:, None, None]) + self.category(
+            prior.category
+        )
+        if self.cues is not None:
+            place = place + self.cues(
+                torch.cat([surface_cues(points, crop.normals, prior), box_cues(points, prior)], 2)
+            )
         # Adding log C centres the log-softmax on zero, where the next layer's ReLU starts out alive.
         return FrameFeatures(
-            crop.points, self.shape(place.relu()), self.rectify(embedded + math.log(self.rgb_channels))
+            crop.points,
+            self.shape(place.relu()),
+            self.rectify(embedded + math.log(self.rgb_channels)),
+            normals=crop.normals,
         )

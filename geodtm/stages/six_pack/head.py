@@ -11,9 +11,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from geodtm.dtm import FrameFeatures
 from geodtm.errors import InputError, unknown
 from geodtm.geometry.fits import fit_rigid
 from geodtm.geometry.se3 import full_precision, pose_from, to_object
+from geodtm.stages.aids import TurnFit
 from geodtm.stages.base import Head
 from geodtm.stages.layers import mlp
 from geodtm.stages.records import BranchOutput, Example, Prior, Proposal, Truth
@@ -33,7 +35,7 @@ class DenseFusion(nn.Module):
     and the last, linear layer runs after the pooling. The function is the same.
     """
 
-    def __init__(self, colour: int, widths: Sequence[int]) -> None:
+    def __init__(self, colour: int, widths: Sequence[int], learnt_pooling: bool) -> None:
         super().__init__()
         first, second, mixed, hidden, self.width = widths
         self.g1, self.g2 = nn.Linear(3, first), nn.Linear(first, second)
@@ -44,19 +46,21 @@ class DenseFusion(nn.Module):
         for layer in self.children():
             assert isinstance(layer, nn.Linear)
             nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
+        self.relevance = nn.Linear(first + second, 1) if learnt_pooling else None
 
     def forward(self, points: Tensor, colours: Tensor, anchors: Tensor) -> Tensor:
         """Points (B, N, 3), colours (B, N, C) and anchors (B, A, 3) give (B, A, width)."""
         c1 = self.c1(colours).relu()
         c2 = self.c2(c1).relu()
         mixed_colour, joined_colour = self.mix_colour(c2)[:, None], self.join_colour(torch.cat([c1, c2], 2))[:, None]
+        relevance = 0 if self.relevance is None else 3 * self.relevance(torch.cat([c1, c2], 2)).mT
         projected, pooled = self.g1(points)[:, None], []
         for part in anchors.split(max(1, _PAIRS_AT_ONCE // points[..., 0].numel()), dim=1):
             g1 = (projected - functional.linear(part, self.g1.weight)[:, :, None]).relu_()
             g2 = self.g2(g1).relu_()
             mixed = (self.mix_geometry(g2) + mixed_colour).relu_()
             hidden = functional.leaky_relu_(self.join_geometry(torch.cat([g1, g2, mixed], 3)) + joined_colour)
-            nearness = torch.cdist(part, points).neg().softmax(2)
+            nearness = (relevance - torch.cdist(part, points)).softmax(2)
             pooled.append((nearness[:, :, None] @ hidden)[:, :, 0])
         return self.out(torch.cat(pooled, 1))
 
@@ -69,8 +73,8 @@ class Reference:
 
 @dataclass(frozen=True)
 class _Details:
-    points: Tensor  # (B, N, 3), in units of h
-    colours: Tensor
+    frame: FrameFeatures  # aligned by the prior
+    refined: Tensor
     found: Reference | None = None
 
 
@@ -82,11 +86,15 @@ class SixPackHead(Head):
         fusion: the widths of the fusion's first, second, mixed, hidden and output layers.
         hidden: the width of the attention and keypoint MLPs.
         trained_anchors: how many anchors a training frame looks at: the one nearest the truth, and others at random.
+        rotation_weight: of that term of the loss.
+        learnt_pooling: weigh each point by a learnt relevance as well as by its distance from the anchor.
+        turn_fit: the width of a `TurnFit` that turns the keypoints about their centroid, or 0 for none.
         tracking: `shifts`, how many shifted copies of the cloud are tried in each frame: 1, 7, 19 or 27.
     """
 
     anchors: Tensor
     shifts: Tensor
+    constellation: Tensor
 
     def __init__(
         self,
@@ -96,6 +104,9 @@ class SixPackHead(Head):
         fusion: Sequence[int],
         hidden: int,
         trained_anchors: int,
+        rotation_weight: float,
+        learnt_pooling: bool,
+        turn_fit: int,
         tracking: Mapping[str, int],
     ) -> None:
         super().__init__()
@@ -103,38 +114,40 @@ class SixPackHead(Head):
             raise InputError("6-PACK's head takes exactly one branch, an odd grid, and at least three keypoints.")
         if tracking.get("shifts") not in (1, 7, 19, 27):
             raise unknown("head.tracking.shifts", tracking.get("shifts"), [1, 7, 19, 27])
-        self.trained_anchors = trained_anchors
+        self.trained_anchors, self.rotation_weight = trained_anchors, rotation_weight
         ticks = (torch.arange(grid) - grid // 2) / 2
         self.register_buffer("anchors", torch.cartesian_prod(ticks, ticks, ticks), persistent=False)
         self.register_buffer("shifts", torch.tensor(_SHIFTS[: tracking["shifts"]]).float(), persistent=False)
-        self.fusion = DenseFusion(next(iter(channels.values())), fusion)
+        self.register_buffer("constellation", SPHERE_RADIUS * _spiral(keypoints), persistent=False)
+        self.fusion = DenseFusion(next(iter(channels.values())), fusion, learnt_pooling)
+        self.turn_fit = TurnFit(next(iter(channels.values())), turn_fit) if turn_fit else None
         self.attention = mlp(self.fusion.width, hidden, 1, activation=nn.LeakyReLU)
         self.offsets = mlp(self.fusion.width, hidden, 3 * keypoints, activation=nn.LeakyReLU)
         # Start with the keypoints spread over the sphere that the losses want them on.
         last = self.offsets[-1]
         assert isinstance(last, nn.Linear)
         with torch.no_grad():
-            last.bias.copy_(SPHERE_RADIUS * _spiral(keypoints).flatten())
+            last.bias.copy_(self.constellation.flatten())
 
     def forward(self, branches: Mapping[str, BranchOutput], prior: Prior, state: Reference | None) -> Proposal:
         (branch,) = branches.values()
         unit = half_side(prior.size)[:, None, None]
-        points = branch.current.points * (prior.diagonal[:, None, None] / unit)
+        points = branch.current.points
         if self.training:
             # No later frame of a clip depends on this one's pose, so `losses` runs the head on all frames at once.
             identity = torch.eye(4, device=points.device).expand(len(points), 4, 4)
-            return Proposal(identity, torch.ones_like(unit[:, 0, 0]), details=_Details(points, branch.refined))
+            return Proposal(identity, torch.ones_like(unit[:, 0, 0]), details=_Details(branch.current, branch.refined))
         # Moving the cloud one way is moving the anchors the other, so the shifts are just more anchors.
         anchors = self.anchors.expand(len(points), 1, -1, 3)
         if state is not None:
             reach = (_SHIFT_GAIN * state.residual[:, None, None] / unit).clamp(max=1)
             anchors = anchors + (reach * self.shifts)[:, :, None]
-        outputs = self._at_anchors(points, branch.refined, anchors.flatten(1, 2), unit)
+        outputs = self._at_anchors(branch.current, branch.refined, anchors.flatten(1, 2), prior)
         every, logits = (values.unflatten(1, anchors.shape[1:3]) for values in (outputs.keypoints, outputs.logits))
         with full_precision():
             correction, miss, found = _recentre(every) if state is None else _fit(every, logits, state)
         score = 1 / (1 + (5 * miss / unit[:, 0, 0]) ** 2)
-        return Proposal(correction, score, details=_Details(points, branch.refined, found))
+        return Proposal(correction, score, details=_Details(branch.current, branch.refined, found))
 
     def start(self, proposal: Proposal, prior: Prior) -> Reference | None:
         return proposal.details.found
@@ -148,14 +161,21 @@ class SixPackHead(Head):
         centre = to_object(truth.pose[:, None, :3, 3], prior.pose, unit)
         distances = (self.anchors - centre).norm(dim=2)
         order = torch.rand_like(distances).scatter(1, distances.argmin(1, keepdim=True), -1).argsort(1)
-        points = torch.cat([proposal.details.points for proposal in proposals])
-        colours = torch.cat([proposal.details.colours for proposal in proposals])
-        anchors = self.anchors[order[:, : self.trained_anchors]]
-        return six_pack_losses(self._at_anchors(points, colours, anchors, unit[:, None, None]), prior, truth, len(clip))
+        frame = FrameFeatures.join([proposal.details.frame for proposal in proposals])
+        refined = torch.cat([proposal.details.refined for proposal in proposals])
+        outputs = self._at_anchors(frame, refined, self.anchors[order[:, : self.trained_anchors]], prior)
+        return six_pack_losses(outputs, prior, truth, len(clip), self.rotation_weight)
 
-    def _at_anchors(self, points: Tensor, colours: Tensor, anchors: Tensor, unit: Tensor) -> AnchorOutputs:
-        descriptors = self.fusion(points, colours, anchors)
-        keypoints = anchors[:, :, None] + self.offsets(descriptors).float().unflatten(2, (-1, 3))
+    def _at_anchors(self, frame: FrameFeatures, refined: Tensor, anchors: Tensor, prior: Prior) -> AnchorOutputs:
+        unit = half_side(prior.size)[:, None, None]
+        descriptors = self.fusion(frame.points * (prior.diagonal[:, None, None] / unit), refined, anchors)
+        offsets = self.offsets(descriptors).float().unflatten(2, (-1, 3))
+        if self.turn_fit is not None:
+            # The constellation is then the same for every view, and the descriptor only places it.
+            turned = self.turn_fit(refined, frame, prior.symmetric)
+            with full_precision():
+                offsets = offsets.mean(2, keepdim=True) + (self.constellation @ turned.mT)[:, None]
+        keypoints = anchors[:, :, None] + offsets
         return AnchorOutputs(anchors * unit, self.attention(descriptors)[..., 0].float(), keypoints * unit[..., None])
 
 

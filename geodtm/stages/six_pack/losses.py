@@ -15,7 +15,7 @@ from geodtm.stages.records import Prior, Truth
 from geodtm.stages.six_pack.encoder import half_side
 
 SPHERE_RADIUS = 0.6  # in units of h
-_WEIGHTS = {"attention": 4, "consistency": 3, "centre": 1, "rotation": 0.2, "surface": 3, "separation": 1}
+_WEIGHTS = {"attention": 4, "consistency": 3, "centre": 1, "surface": 3, "separation": 1}
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,9 @@ class AnchorOutputs:
 
 
 @full_precision()
-def six_pack_losses(outputs: AnchorOutputs, prior: Prior, truth: Truth, frames: int) -> dict[str, Tensor]:
+def six_pack_losses(
+    outputs: AnchorOutputs, prior: Prior, truth: Truth, frames: int, rotation_weight: float
+) -> dict[str, Tensor]:
     """The batch holds `frames` equal blocks, one a frame. Each is paired with the next, in a ring."""
     anchors, logits, every = outputs.anchors, outputs.logits, outputs.keypoints
     prior_from_true = compose_transformations(inverse_transformation(prior.pose), truth.pose)
@@ -57,7 +59,7 @@ def six_pack_losses(outputs: AnchorOutputs, prior: Prior, truth: Truth, frames: 
         "surface": (length(canonical) - SPHERE_RADIUS * unit).abs(),
         "separation": crowding[:, ~torch.eye(count, dtype=torch.bool, device=crowding.device)],
     }
-    return {name: _WEIGHTS[name] * term.mean() for name, term in terms.items()}
+    return {name: _WEIGHTS.get(name, rotation_weight) * term.mean() for name, term in terms.items()}
 
 
 def _without_spin(keypoints: Tensor) -> Tensor:
