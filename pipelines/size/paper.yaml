@@ -40,6 +40,7 @@ captra:
   propagations: [[256, 256], [256, 128], [128, 128]]
   point_channels: 128
   rotation: [512, 512, 256]
+  scale_limit: 1.3
   steps: 70000
   batch: 3
   learning_rate: 0.001

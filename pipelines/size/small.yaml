@@ -30,7 +30,7 @@ six_pack:
   noise: {rotation_deg: 6, translation_diagonals: 0.07, spread: 0.7}
 
 captra:
-  points: 96
+  points: 192
   training_points: 96
   cells: 24
   abstractions:
@@ -40,6 +40,7 @@ captra:
   propagations: [[32], [32], [64]]
   point_channels: 32
   rotation: [48]
+  scale_limit: 1.08
   steps: 2200
   batch: 8
   learning_rate: 0.007

@@ -45,7 +45,6 @@ class CaptraHead(Head):
     Args:
         rotation: the hidden widths of the rotation head.
         turn_fit: the width of a `TurnFit` to use in place of that head and its mean over points, or 0.
-        offsets: predict each coordinate as an offset from where the prior puts it, and only on the object.
         tracking: `scale_limit`, the factor by which the diagonal may differ from the first frame's.
     """
 
@@ -54,13 +53,11 @@ class CaptraHead(Head):
         channels: Mapping[str, int],
         rotation: Sequence[int],
         turn_fit: int,
-        offsets: bool,
         tracking: Mapping[str, float],
     ) -> None:
         super().__init__()
         if set(channels) != {"coordinates", "rotation"} or not tracking.get("scale_limit", 0) >= 1:
             raise InputError("CAPTRA's head takes the branches coordinates and rotation, and a scale_limit from 1 up.")
-        self.offsets = offsets
         self.scale_limit, width = tracking["scale_limit"], channels["coordinates"]
         self.segment, self.coordinates = (
             nn.Linear(width, 2),
@@ -73,8 +70,7 @@ class CaptraHead(Head):
     def forward(self, branches: Mapping[str, BranchOutput], prior: Prior, state: Tensor | None) -> Proposal:
         points, features = branches["coordinates"].current.points.float(), branches["coordinates"].refined
         probability = self.segment(features).float().softmax(2)[..., 0]
-        coordinates = self.coordinates(features).float()
-        coordinates = points + 0.1 * coordinates if self.offsets else coordinates.sigmoid() - 0.5
+        coordinates = self.coordinates(features).float().sigmoid() - 0.5
         turning = branches["rotation"]
         rotations = self.rotation(turning.refined, turning.current, prior.symmetric).view(len(points), -1, 3, 3)
         with torch.no_grad(), full_precision():
@@ -97,7 +93,7 @@ class CaptraHead(Head):
         return prior.diagonal
 
     def losses(self, proposals: Sequence[Proposal], clip: Sequence[Example]) -> dict[str, Tensor]:
-        return captra_losses([proposal.details for proposal in proposals], clip, self.offsets)
+        return captra_losses([proposal.details for proposal in proposals], clip)
 
 
 def _proportions(coordinates: Tensor, mask: Tensor, symmetric: Tensor) -> Tensor:

@@ -28,7 +28,7 @@ class PointOutputs:
 
 
 @full_precision()
-def captra_losses(outputs: Sequence[PointOutputs], clip: Sequence[Example], object_only: bool) -> dict[str, Tensor]:
+def captra_losses(outputs: Sequence[PointOutputs], clip: Sequence[Example]) -> dict[str, Tensor]:
     points, probability, coordinates, rotations = (
         torch.cat(parts) for parts in zip(*(vars(one).values() for one in outputs))
     )
@@ -53,14 +53,13 @@ def captra_losses(outputs: Sequence[PointOutputs], clip: Sequence[Example], obje
 
     squared = (coordinates[..., ::2].square() - target[..., ::2].square()).sum(2).abs()
     round_error = mean_of(((coordinates[..., 1] - target[..., 1]).square() + squared + 1e-8).sqrt(), share)
-    counted = share if object_only else shares(torch.ones_like(mask))
     columns = (rotations - rotation[:, None]).square().sum(2)
     turned = torch.where(symmetric[:, None], columns[..., 1], columns.sum(2))
     # Squared, a fitted rotation's rare large errors would swamp the small ones that decide 5°.
     turned = (turned + 1e-6).sqrt() if rotations.shape[1] == 1 else turned
     terms = {
         "segmentation": 1 - (_soft_iou(probability, mask) + _soft_iou(1 - probability, ~mask)) / 2,
-        "coordinates": torch.where(symmetric, 5 * round_error, 10 * mean_of(length(coordinates - target), counted)),
+        "coordinates": torch.where(symmetric, 5 * round_error, 10 * length(coordinates - target).mean(1)),
         "pairwise": 5 * symmetric * _pairwise(coordinates, target, mask),
         "scale": 5 * solvable * (scale - diagonal).abs(),
         "translation": 5 * solvable * length(found_translation - translation),
