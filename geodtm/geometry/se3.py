@@ -34,7 +34,11 @@ def full_precision() -> Iterator[None]:
 @full_precision()
 def to_object(points_camera: Tensor, camera_from_object: Tensor, diagonal: Tensor) -> Tensor:
     """Points (B, N, 3) in object space, measured in box diagonals (B,)."""
-    return transform_points(inverse_transformation(camera_from_object), points_camera) / diagonal[:, None, None]
+    # Kornia's transform_points goes through homogeneous coordinates, which takes several times as long.
+    rotation, translation = (inverse_transformation(camera_from_object)[:, :3] / diagonal[:, None, None]).mT.split(
+        [3, 1], 1
+    )
+    return torch.baddbmm(translation, points_camera, rotation)
 
 
 def small_motion(twist: Tensor) -> Tensor:

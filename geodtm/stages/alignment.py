@@ -64,6 +64,16 @@ def align(
     )
 
 
+def information(surfels: np.ndarray, view: View, pose: np.ndarray, scale: float, level: Level) -> np.ndarray:
+    """How firmly the view pins each motion of the surfels: (6, 6), in object space, translation first."""
+    rows, pose = np.empty((4 * len(surfels), 7)), np.array(pose, float, order="C")
+    count = _match(
+        surfels, view.points, view.normals, view.colours, view.intrinsics, pose, scale, np.array(level, float), 0, rows
+    )
+    in_object = (rows[:count, :6].reshape(-1, 3) @ pose[:3, :3]).reshape(-1, 6)
+    return in_object.T @ in_object
+
+
 def measure_fit(surfels: np.ndarray, view: View, pose: np.ndarray, tolerance: float) -> Fit:
     """`tolerance` is in metres; the sensor's noise is added to it."""
     return Fit(

@@ -13,18 +13,28 @@ _MAX_SURFELS = 5000
 _SETTLED = 30.0  # the weight after which a surfel stops moving, so that it cannot drift along with the track
 _TOLERANCE = 0.04  # box diagonals
 _FACING = 0.3
-_SURELY_OBJECT, _SURELY_NOT = 0.75, 0.25
+SURELY_OBJECT, _SURELY_NOT = 0.75, 0.25
+
+
+def moved(surfels: np.ndarray, motion: np.ndarray) -> np.ndarray:
+    """Surfels (M, 9) after one motion (4, 4), or one each (M, 4, 4)."""
+    turned = surfels[:, :6].reshape(-1, 2, 3) @ motion[..., :3, :3].swapaxes(-1, -2)
+    return np.hstack([turned[:, 0] + motion[..., :3, 3], turned[:, 1], surfels[:, 6:]]).astype(np.float32)
 
 
 class Surface:
-    """Surfels in object space, at most one to a voxel, averaged over views and removed when seen through."""
+    """Surfels in object space, at most one to a voxel, averaged over views and removed when seen through.
+
+    Each belongs to the keyframe that was nearest when it was first seen, and moves with it.
+    """
 
     def __init__(self, size: np.ndarray, margin: float) -> None:
         self.diagonal = float(np.linalg.norm(size))
         self.half = size / 2 + margin * self.diagonal
         self._slots = np.full(np.ceil(2 * self.half / (_VOXEL * self.diagonal)).astype(int) + 1, -1, np.int32)
         self._surfels = np.zeros((_MAX_SURFELS, 9), np.float32)
-        self._weights, self._homes = np.zeros(_MAX_SURFELS), np.zeros((_MAX_SURFELS, 3), np.int64)
+        self._weights = np.zeros(_MAX_SURFELS)
+        self._homes = np.zeros((_MAX_SURFELS, 4), np.int64)  # voxel, and keyframe
         self._count = 0
 
     @property
@@ -37,11 +47,32 @@ class Surface:
         points, normals, colours = (part.reshape(-1, 3) for part in (view.points, view.normals, view.colours))
         return _in_box(points, normals, colours, pose, self.half)
 
-    def absorb(self, surfels: np.ndarray, object_probability: np.ndarray, view: View, pose: np.ndarray) -> None:
+    def absorb(
+        self, surfels: np.ndarray, object_probability: np.ndarray, view: View, pose: np.ndarray, keyframe: int = 0
+    ) -> None:
         """Merge in the candidates that are the object, and wear down what the others or the view contradict."""
         store = self._surfels, self._weights, self._homes, self._slots
+        self._homes[self._count :, 3] = keyframe
         self._count = _merge(*store, self._count, surfels, object_probability, self.half, _VOXEL * self.diagonal)
         self._count = _carve(*store, self._count, view.points, view.intrinsics, pose, _TOLERANCE * self.diagonal)
+
+    def correct(self, corrections: np.ndarray) -> None:
+        """Move each keyframe's surfels by its correction (K, 4, 4). Where two then share a voxel, the earlier stays."""
+        keyframes = self._homes[: self._count, 3]
+        surfels = moved(self.surfels, corrections[keyframes])
+        voxels = ((surfels[:, :3] + self.half) / (_VOXEL * self.diagonal)).astype(int)
+        keys = np.ravel_multi_index(tuple(voxels.T), self._slots.shape, mode="clip")
+        order = np.argsort(keyframes, kind="stable")
+        keys, firsts = np.unique(keys[order], return_index=True)
+        kept, self._count = order[firsts], len(keys)
+        homes = np.column_stack([*np.unravel_index(keys, self._slots.shape), keyframes[kept]])
+        self._surfels[: len(kept)], self._weights[: len(kept)], self._homes[: len(kept)] = (
+            surfels[kept],
+            self._weights[kept],
+            homes,
+        )
+        self._slots.fill(-1)
+        self._slots.flat[keys] = np.arange(len(kept))
 
 
 @kernel
@@ -95,7 +126,7 @@ def _carve(
             slots[homes[at, 0], homes[at, 1], homes[at, 2]] = -1
             weights[at] = weights[count]
             for part in range(9):
-                surfels[at, part], homes[at, part % 3] = surfels[count, part], homes[count, part % 3]
+                surfels[at, part], homes[at, part % 4] = surfels[count, part], homes[count, part % 4]
     return count
 
 
@@ -118,7 +149,7 @@ def _merge(
             int((new[row, 2] + half[2]) / voxel),
         )
         at = _surfel_along_normal(surfels, slots, new, row, half, voxel)
-        if object_probability[row] < _SURELY_OBJECT:
+        if object_probability[row] < SURELY_OBJECT:
             if at >= 0 and object_probability[row] < _SURELY_NOT:
                 weights[at] = _worn(weights[at])
         elif at >= 0 and weights[at] < _SETTLED:

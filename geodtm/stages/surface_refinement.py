@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +13,14 @@ import torch
 from geodtm.geometry.poses import rotation_error
 from geodtm.ops import get_ops
 from geodtm.records import Frame
-from geodtm.stages.alignment import Fit, Level, align, measure_fit
+from geodtm.stages.alignment import Fit, Level, align, information, measure_fit
 from geodtm.stages.base import Refinement
+from geodtm.stages.confidence import Doubt, presence
+from geodtm.stages.pose_graph import PoseGraph
 from geodtm.stages.records import Observation, Prediction
 from geodtm.stages.resting import RestingTest
 from geodtm.stages.search import likely_pose
-from geodtm.stages.surface import Surface
+from geodtm.stages.surface import SURELY_OBJECT, Surface
 from geodtm.starting import EmptyStartError
 from geodtm.view import View, view_of_ball
 
@@ -32,7 +34,9 @@ _GOOD_MERIT, _SURPRISING_MERIT, _CLEARLY_BETTER = 0.55, 0.4, 0.08
 _JUMP_OFFSET, _JUMP_ANGLE = 0.25, math.radians(25)
 _BRIEF_LOSS, _PROBATION, _PROVEN_MERIT = 2, 20, 0.68  # frames, frames, and the merit that ends the probation
 _FEWEST_SURFELS = 30
-_SURE = 0.6  # the confidence from which a frame may change the surface
+_TRUST, _RESTING_TRUST = 0.3, 300.0  # in the tracked motion between keyframes, as a number of matched points
+_PRESENT, _SURE = 0.3, 0.6  # the presence from which the object counts as seen, and may change the surface
+_PINNING = Level(1, 300, 0.01, 0, 0.02)
 
 
 class _Attempt(NamedTuple):
@@ -44,9 +48,12 @@ class _Attempt(NamedTuple):
 @dataclass
 class _State:
     surface: Surface
+    graph: PoseGraph
     resting: RestingTest
     rng: np.random.Generator
     view: View  # of the latest frame
+    doubt: Doubt = field(default_factory=Doubt)
+    presence: float = 1.0
     frames_lost: int = 0
     probation: int = 0  # tracked frames for which a pose found after a loss may still give way to a better one
 
@@ -58,12 +65,18 @@ class SurfaceRefinement(Refinement):
     are tried as well, and while the object is lost, the best of `restarts` found across the frame.
     """
 
-    def __init__(self, restarts: int, ops: str | None = None) -> None:
-        self.restarts, self.ops = restarts, get_ops(ops)
+    def __init__(self, restarts: int, calibration: Mapping[str, float], ops: str | None = None) -> None:
+        self.restarts, self.calibration, self.ops = restarts, calibration, get_ops(ops)
 
     def start(self, frame: Frame, observation: Observation, rng: np.random.Generator) -> _State:
         pose, size, diagonal = observation.target.pose, observation.target.size, observation.target.diagonal
-        state = _State(Surface(size, _BOX_MARGIN), RestingTest(pose, diagonal), rng, _view(frame, pose, observation))
+        state = _State(
+            Surface(size, _BOX_MARGIN),
+            PoseGraph(diagonal),
+            RestingTest(pose, diagonal),
+            rng,
+            _view(frame, pose, observation),
+        )
         self._grow(observation, state)
         if len(state.surface.surfels) < _FEWEST_SURFELS:
             # The user's box outranks a network that sees no object in it.
@@ -95,9 +108,10 @@ class SurfaceRefinement(Refinement):
             credible = expected or other.fit.merit - other.fit.discoloured > _SURPRISING_MERIT
             if credible and other.fit.merit > best.fit.merit + _CLEARLY_BETTER:
                 best = other
+        rest = None
         if (camera := prediction.camera_from_world) is not None:
             rest = attempt(camera @ state.resting.world_from_object, _FINE, _RESTING)
-            if max(_confidence(best.fit), _confidence(rest.fit)) < _SURE:
+            if max(presence(best.fit), presence(rest.fit)) < _SURE:
                 best = rest if state.resting.believed else best  # too little shows to put it to the test
             elif state.resting.judge(camera, rest.pose, best.pose, best.fit.merit - rest.fit.merit):
                 best = rest
@@ -105,14 +119,21 @@ class SurfaceRefinement(Refinement):
         if state.frames_lost > _BRIEF_LOSS:
             state.probation = _PROBATION
         state.probation = 0 if best.fit.merit >= _PROVEN_MERIT else max(0, state.probation - 1)
-        confidence = _confidence(best.fit, was_lost=state.frames_lost > 0)
+        state.presence, resting = presence(best.fit, was_lost=state.frames_lost > 0), best is rest
+        confidence = state.presence
+        if state.presence >= _PRESENT:
+            pinned = information(surfels, best.view, best.pose, diagonal, _PINNING)
+            turned = float(rotation_error(best.pose, prediction.pose))
+            state.doubt.observe(best.fit, pinned, resting, state.frames_lost, turned)
+            # Doubt alone never loses an object that is there, for no search could do better.
+            confidence = max(_PRESENT, state.doubt.confidence(self.calibration))
         state.frames_lost += 1  # until `update` says otherwise
         return best.pose, confidence
 
     def update(self, frame: Frame, observation: Observation, state: _State) -> None:
         state.frames_lost = 0
         # Surface added under a wrong pose would vouch for that pose ever after.
-        if observation.confidence >= _SURE and not state.probation:
+        if state.presence >= _SURE and not state.probation:
             self._grow(observation, state)
 
     def surface(self, state: _State) -> np.ndarray:
@@ -138,7 +159,14 @@ class SurfaceRefinement(Refinement):
         if observation.mask is None and labels is not None and observation.points is not None and len(points):
             near = self.ops.nearest(torch.from_numpy(points[None]), torch.from_numpy(observation.points[None]), 2)
             probability = labels[near.index[0].numpy().T].mean(axis=0)
-        state.surface.absorb(surfels, probability, state.view, observation.target.pose)
+        pose, graph, own = observation.target.pose, state.graph, surfels[probability >= SURELY_OBJECT]
+        is_keyframe = len(own) >= _FEWEST_SURFELS and graph.wants(pose)
+        keyframe = len(graph.keyframes) if is_keyframe or not graph.keyframes else graph.nearest(pose)
+        state.surface.absorb(surfels, probability, state.view, pose, keyframe)
+        if is_keyframe:
+            state.surface.correct(
+                graph.add(own, state.view, pose, _RESTING_TRUST if state.resting.believed else _TRUST)
+            )
 
 
 def _view(frame: Frame, pose: np.ndarray, observation: Observation) -> View:
@@ -151,10 +179,3 @@ def _offset(first: np.ndarray, second: np.ndarray) -> float:
 
 def _near(first: np.ndarray, second: np.ndarray, diagonal: float) -> bool:
     return _offset(first, second) < _JUMP_OFFSET * diagonal and bool(rotation_error(first, second) < _JUMP_ANGLE)
-
-
-def _confidence(fit: Fit, was_lost: bool = False) -> float:
-    """High when much of the surface is seen where expected, little is seen through, and the colours agree."""
-    discoloured = fit.discoloured / (fit.matched + 0.05)
-    logit = 12 * min(fit.matched, 0.5) - 12 * fit.contradicted - 8 * max(0, discoloured - 0.3) - 2.5 - 2.5 * was_lost
-    return 1 / (1 + math.exp(-logit))

@@ -1,4 +1,4 @@
 _target_: geodtm.stages.crop.BoxCrop
-points: 256
+points: 160
 cells: 48 # the side of the resampled window
 margin: 0.13 # round the box, in diagonals

@@ -2,12 +2,12 @@ steps: 7000
 batch: 8 # clips a step, in each process
 frames: 4 # of a clip, each with a loss
 max_gap: 3 # a clip takes every frame or skips some, up to this stride
-optimiser: soap # or adamw
+optimiser: adamw # or soap, which learns more from each step
 learning_rate: 0.004
 schedule: cosine # warm up, then fall to zero; or constant; or halving, twelve times
 weight_decay: 0.02
 colour_jitter: 0.12
-crop: {} # settings of the crop that differ from tracking
+crop: {points: 256} # settings of the crop that differ from tracking
 window: {pixels: 160, radius: 0.95} # of the stored crops; the radius is in box diagonals
 
 # Pose noise. The box of a whole clip is a little off, as a user's is.

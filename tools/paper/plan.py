@@ -70,9 +70,14 @@ EXPERIMENTS = {
         _variant("oldest frame only", "temporal.oldest_only=true"),
         _variant("layer norm", "temporal.normalisation=layer"),
     ],
+    "readings": [
+        *_REFERENCE,
+        _variant("sharp weights", "temporal.unit_peak=true", "temporal.temperature=0.05"),
+        _variant("sum from j=0", "temporal.include_current=true"),
+    ],
 }
 USUAL_EXPERIMENTS = {
-    "tossed": ["main", "history", "ablations", "equal_time"],
+    "tossed": ["main", "history", "ablations", "readings", "equal_time"],
     "tabletop": ["main", "normalisation"],
 }
 
