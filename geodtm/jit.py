@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import logging
+import os
+import threading
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any, TypeVar, cast
 
 import numba
+import torch
+from numba.core import event
 
 Function = TypeVar("Function", bound=Callable)
 _OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy"}
 _LEAN_OPTIONS: dict[str, Any] = {**_OPTIONS, "_nrt": False}
+_FIRST_PROCESS = os.getpid()
 
 
 def kernel(function: Function) -> Function:
@@ -25,3 +32,49 @@ def inlined(function: Function) -> Function:
 def lean(function: Function) -> Function:
     """A kernel that allocates nothing. It then needs no reference counts, which would dominate its inner loops."""
     return cast(Function, numba.njit(**_LEAN_OPTIONS)(function))
+
+
+def usable_threads() -> int:
+    """Torch's count; but one in a forked process or a side thread, where Numba's pool would abort."""
+    if os.getpid() != _FIRST_PROCESS or threading.current_thread() is not threading.main_thread():
+        return 1
+    return min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+
+
+class Divisible:
+    """A kernel with a `prange` loop, called with the number of threads first. Each form compiles when it is needed."""
+
+    def __init__(self, function: Callable) -> None:
+        # The disk cache tells functions apart by name, and not by their options.
+        twin = FunctionType(function.__code__, function.__globals__, function.__name__)
+        twin.__qualname__ += "_threaded"
+        self._serial, self._threaded = kernel(function), numba.njit(**_OPTIONS, parallel=True)(twin)
+
+    def __call__(self, threads: int, *arguments: Any) -> None:
+        if threads == 1:
+            return self._serial(*arguments)
+        # Numba and torch may share one OpenMP runtime, whose count Numba overwrites when it starts.
+        before = torch.get_num_threads()
+        numba.set_num_threads(threads)
+        try:
+            self._threaded(*arguments)
+        finally:
+            if torch.get_num_threads() != before:
+                torch.set_num_threads(before)
+
+
+class _Notice(event.Listener):
+    """Explains the wait, once a process. Loading from the cache is no such event."""
+
+    given = False
+
+    def on_start(self, compiling: Any) -> None:
+        if not self.given and compiling.data["dispatcher"].py_func.__module__.startswith("geodtm."):
+            self.given = True
+            logging.getLogger("geodtm").warning("Compiling geodtm's kernels. This happens once, and may take a minute.")
+
+    def on_end(self, compiling: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Notice())

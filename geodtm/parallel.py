@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from multiprocessing import get_context
 from typing import TypeVar
 
+import torch
 from rich.console import Console
 from rich.progress import track
+from torch import distributed
 
 Item = TypeVar("Item")
 
@@ -22,6 +25,19 @@ def progress(items: Iterable[Item], description: str, total: int | None = None) 
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    if count == before:
+        yield
+        return
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def run_jobs(function: Callable[..., Item], jobs: Sequence[tuple], description: str, workers: int | None) -> list[Item]:
@@ -39,8 +55,6 @@ def run_jobs(function: Callable[..., Item], jobs: Sequence[tuple], description: 
 
 def leave_process_group() -> None:
     """Under `torchrun`, wait for the others and shut down. Exiting while gloo's threads still work aborts."""
-    from torch import distributed
-
     if distributed.is_available() and distributed.is_initialized():
         distributed.barrier()
         distributed.destroy_process_group()

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from geodtm.dtm.features import FrameFeatures
+from geodtm.geometry.se3 import mixed_precision
 
 Value = TypeVar("Value")
 
@@ -42,8 +43,7 @@ class Memo:
             module.training,
             torch.is_grad_enabled(),
             torch.is_inference_mode_enabled(),
-            _autocast_type("cpu"),
-            weights[0].is_cuda and _autocast_type("cuda"),
+            mixed_precision() and _autocast_type(weights[0].device),
             tuple((id(weight), weight.requires_grad, weight.dtype, weight.device) for weight in weights),
         )
         if conditions != self._conditions or not all(torch.equal(now, then) for now, then in self._weights):
@@ -55,8 +55,8 @@ class Memo:
         return Memo, ()
 
 
-def _autocast_type(device: str) -> torch.dtype:
-    """What a product comes out as. Torch's own queries for this differ between its versions."""
+def _autocast_type(device: torch.device) -> torch.dtype:
+    """What a product comes out as."""
     probe = torch.empty(0, 0, device=device)
     return (probe @ probe).dtype
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
 import torch
-from kornia.geometry.conversions import vector_to_skew_symmetric_matrix
 from kornia.geometry.linalg import compose_transformations, inverse_transformation, transform_points
 from torch import Tensor
 
@@ -14,6 +13,7 @@ __all__ = [
     "compose_transformations",
     "full_precision",
     "inverse_transformation",
+    "mixed_precision",
     "pose_from",
     "small_motion",
     "to_object",
@@ -21,9 +21,17 @@ __all__ = [
 ]
 
 
+def mixed_precision() -> bool:
+    """Whether autocast is on for any device. Torch's public queries for this differ between its versions."""
+    return torch._C._is_any_autocast_enabled()
+
+
 @contextmanager
 def full_precision() -> Iterator[None]:
     """Keep geometry out of mixed precision, which would round a point a metre away to several millimetres."""
+    if not mixed_precision():
+        yield
+        return
     with (
         torch.autocast("cpu", enabled=False),
         torch.autocast("cuda", enabled=False) if torch.is_autocast_enabled() else nullcontext(),
@@ -34,11 +42,9 @@ def full_precision() -> Iterator[None]:
 @full_precision()
 def to_object(points_camera: Tensor, camera_from_object: Tensor, diagonal: Tensor) -> Tensor:
     """Points (B, N, 3) in object space, measured in box diagonals (B,)."""
-    # Kornia's transform_points goes through homogeneous coordinates, which takes several times as long.
-    rotation, translation = (inverse_transformation(camera_from_object)[:, :3] / diagonal[:, None, None]).mT.split(
-        [3, 1], 1
-    )
-    return torch.baddbmm(translation, points_camera, rotation)
+    # Kornia's inverse_transformation and transform_points take several times as long, and this runs in every stage.
+    rotation, translation = camera_from_object[:, :3, :3], camera_from_object[:, None, :3, 3]
+    return torch.bmm(points_camera - translation, rotation / diagonal.view(-1, 1, 1))
 
 
 def small_motion(twist: Tensor) -> Tensor:
@@ -47,10 +53,10 @@ def small_motion(twist: Tensor) -> Tensor:
     It is exactly rigid, agrees with the exponential to second order in the rotation, and, unlike Kornia's
     `Se3.exp`, has a finite gradient at zero.
     """
-    half = twist[:, 3:] / 2
-    skew = vector_to_skew_symmetric_matrix(half)
-    turned = 2 * (skew + skew @ skew) / (1 + half.square().sum(1))[:, None, None]
-    return pose_from(turned + torch.eye(3, dtype=twist.dtype, device=twist.device), twist[:, :3])
+    half = twist[:, None, 3:] / 2
+    identity = torch.eye(3, dtype=twist.dtype, device=twist.device)[None]
+    skew, gain = torch.linalg.cross(identity, half), 2 / (1 + half @ half.mT)
+    return pose_from(torch.addcmul(identity, gain, torch.baddbmm(skew, skew, skew)), twist[:, :3])
 
 
 def pose_from(rotation: Tensor, translation: Tensor) -> Tensor:

@@ -10,9 +10,12 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from geodtm.jit import usable_threads
 from geodtm.ops import pool_kernels, search_kernels
 from geodtm.ops.lanes import WIDTH
 from geodtm.ops.plain import PlainOps
+
+_WORTH_SHARING = 400_000
 
 
 class FusedOps(PlainOps):
@@ -20,7 +23,8 @@ class FusedOps(PlainOps):
         if not _has_kernels(query, cloud):
             return super()._search(query, cloud, k, lengths)
         counts = np.full(len(cloud), cloud.shape[1], np.int64) if lengths is None else _array(lengths.long())
-        index, squared = search_kernels.search(_array(query), _array(cloud), counts, k)
+        threads = _threads(query.numel() * (k + 4) * 30)
+        index, squared = search_kernels.search(_array(query), _array(cloud), counts, k, threads)
         return torch.from_numpy(index), torch.from_numpy(np.sqrt(squared, out=squared))
 
     def weighted_max(self, features: Tensor, index: Tensor, weights: Tensor) -> Tensor:
@@ -43,6 +47,11 @@ def _has_kernels(*tensors: Tensor) -> bool:
     return all(tensor.dtype == torch.float32 and tensor.is_cpu for tensor in tensors)
 
 
+def _threads(work: int) -> int:
+    """`work` is in gathered numbers, or what takes as long."""
+    return usable_threads() if work > _WORTH_SHARING else 1
+
+
 def _array(tensor: Tensor) -> np.ndarray:
     return (tensor.detach() if tensor.requires_grad else tensor).contiguous().numpy()
 
@@ -57,7 +66,7 @@ def _pool(function: Any, features: Tensor, index: Tensor, weights: Tensor) -> Te
 
 def _run(forward: Callable, features: Tensor, index: Tensor, weights: Tensor) -> Tensor:
     out = features.new_empty((*index.shape[:2], features.shape[2]))
-    forward(_array(features), _array(index), _array(weights), out.numpy())
+    forward(_threads(out.numel() * index.shape[2]), _array(features), _array(index), _array(weights), out.numpy())
     return out
 
 
@@ -75,7 +84,8 @@ class _WeightedMax(torch.autograd.Function):
     def backward(context: Any, pull: Tensor) -> tuple[Tensor, None, None]:
         saved = context.saved_tensors
         gradient = pull.new_zeros(saved[0].shape)
-        pool_kernels.weighted_max_backward(*map(_array, (*saved, pull, gradient)))
+        threads = _threads(pull.numel() * saved[1].shape[2])
+        pool_kernels.weighted_max_backward(threads, *map(_array, (*saved, pull, gradient)))
         return gradient, None, None
 
 
@@ -91,6 +101,7 @@ class _WeightedSum(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(context: Any, pull: Tensor) -> tuple[Tensor, None, None]:
-        gradient = pull.new_zeros(context.shape)
-        pool_kernels.weighted_sum_backward(*map(_array, (*context.saved_tensors, pull, gradient)))
+        (index, weights), gradient = context.saved_tensors, pull.new_zeros(context.shape)
+        threads = _threads(pull.numel() * index.shape[2])
+        pool_kernels.weighted_sum_backward(threads, *map(_array, (index, weights, pull, gradient)))
         return gradient, None, None

@@ -6,26 +6,27 @@ Features are contiguous (B, M, C) with C a multiple of the vector width; indices
 from __future__ import annotations
 
 import numpy as np
+from numba import prange
 
-from geodtm.jit import kernel
+from geodtm.jit import Divisible
 from geodtm.ops.lanes import WIDTH, if_below, load, splat, store
 
 
-@kernel
+@Divisible
 def weighted_max(features: np.ndarray, index: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
     batch, queries, k = index.shape
     rows, channels = features.shape[1:]
-    for b in range(batch):
-        for n in range(queries):
-            for c in range(0, channels, WIDTH):
-                best = splat(np.float32(-np.inf))
-                for j in range(k):
-                    value = load(features, (b * rows + index[b, n, j]) * channels + c) * splat(weights[b, n, j])
-                    best = if_below(best, value, value, best)
-                store(out, (b * queries + n) * channels + c, best)
+    for row in prange(batch * queries):
+        b, n = divmod(np.int64(row), queries)
+        for c in range(0, channels, WIDTH):
+            best = splat(np.float32(-np.inf))
+            for j in range(k):
+                value = load(features, (b * rows + index[b, n, j]) * channels + c) * splat(weights[b, n, j])
+                best = if_below(best, value, value, best)
+            store(out, (b * queries + n) * channels + c, best)
 
 
-@kernel
+@Divisible
 def weighted_max_backward(
     features: np.ndarray,
     index: np.ndarray,
@@ -37,14 +38,12 @@ def weighted_max_backward(
     """Add `pull`, the gradient of `out`, to the first neighbour that reaches each maximum."""
     batch, queries, k = index.shape
     rows, channels = features.shape[1:]
-    zero = splat(np.float32(0))
-    for b in range(batch):
+    for cloud in prange(batch):
+        b, zero = np.int64(cloud), splat(np.float32(0))
         for n in range(queries):
             for c in range(0, channels, WIDTH):
-                best, unclaimed = (
-                    load(out, (b * queries + n) * channels + c),
-                    load(pull, (b * queries + n) * channels + c),
-                )
+                own = (b * queries + n) * channels + c
+                best, unclaimed = load(out, own), load(pull, own)
                 for j in range(k):
                     at, weight = (b * rows + index[b, n, j]) * channels + c, splat(weights[b, n, j])
                     claimed = if_below(load(features, at) * weight, best, zero, unclaimed)
@@ -52,24 +51,25 @@ def weighted_max_backward(
                     unclaimed = unclaimed - claimed
 
 
-@kernel
+@Divisible
 def weighted_sum(features: np.ndarray, index: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
     batch, queries, k = index.shape
     rows, channels = features.shape[1:]
-    for b in range(batch):
-        for n in range(queries):
-            for c in range(0, channels, WIDTH):
-                total = splat(np.float32(0))
-                for j in range(k):
-                    total = total + load(features, (b * rows + index[b, n, j]) * channels + c) * splat(weights[b, n, j])
-                store(out, (b * queries + n) * channels + c, total)
+    for row in prange(batch * queries):
+        b, n = divmod(np.int64(row), queries)
+        for c in range(0, channels, WIDTH):
+            total = splat(np.float32(0))
+            for j in range(k):
+                total = total + load(features, (b * rows + index[b, n, j]) * channels + c) * splat(weights[b, n, j])
+            store(out, (b * queries + n) * channels + c, total)
 
 
-@kernel
+@Divisible
 def weighted_sum_backward(index: np.ndarray, weights: np.ndarray, pull: np.ndarray, gradient: np.ndarray) -> None:
     batch, queries, k = index.shape
     rows, channels = gradient.shape[1:]
-    for b in range(batch):
+    for cloud in prange(batch):
+        b = np.int64(cloud)
         for n in range(queries):
             for c in range(0, channels, WIDTH):
                 share = load(pull, (b * queries + n) * channels + c)

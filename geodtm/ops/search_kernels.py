@@ -7,14 +7,18 @@ For large clouds the queries are halved again and again, and each half keeps onl
 
 from __future__ import annotations
 
-import numpy as np
+import math
 
-from geodtm.jit import inlined, kernel, lean
+import numpy as np
+from numba import prange
+
+from geodtm.jit import Divisible, inlined, kernel, lean
 from geodtm.ops.lanes import WIDTH, bits_at_most, count_below, if_below, load, lowest_bit, splat, store
 
 _WORD = 4 * WIDTH  # candidates are padded to whole words of this many
 _FAR = np.float32(1e18)  # squared, it is still finite
 _FEW_QUERIES, _FEW_CANDIDATES, _MAX_DEPTH = 24, 320, 24
+_SMALL_CLOUD = 2 * _FEW_CANDIDATES
 
 
 @inlined
@@ -127,9 +131,12 @@ def _search_candidates(
 
 
 @kernel
-def _search_cloud(query: np.ndarray, cloud: np.ndarray, index: np.ndarray, distance: np.ndarray) -> None:
+def _search_cloud(
+    query: np.ndarray, order: np.ndarray, cloud: np.ndarray, index: np.ndarray, distance: np.ndarray
+) -> None:
+    """Answer the queries that `order` lists."""
     k, room = min(index.shape[1], len(cloud)), _round_up(len(cloud), _WORD)
-    levels = _MAX_DEPTH + 1 if len(cloud) > 2 * _FEW_CANDIDATES else 1
+    levels = _MAX_DEPTH + 1 if len(cloud) > _SMALL_CLOUD else 1
     # One list of candidates for each depth: their coordinates, an axis to a row, and their indices in the cloud.
     pool, names = np.empty((levels, 3, room), np.float32), np.empty((levels, room), np.int32)
     pool[0] = _FAR
@@ -143,10 +150,10 @@ def _search_cloud(query: np.ndarray, cloud: np.ndarray, index: np.ndarray, dista
     minima = np.empty(_round_up(2 * k, 2 * WIDTH), np.float32)
     squared, close = np.empty(room, np.float32), np.empty(room, np.float32)
     found, ranks = np.empty(room, np.int64), np.empty(room + len(minima), np.int32)
-    taken, order = np.zeros(k, np.int32), np.arange(len(query))
+    taken = np.zeros(k, np.int32)
     work = pool, names, minima, squared, close, found, ranks, taken
 
-    pending = [(0, len(query), 0, len(cloud))]
+    pending = [(0, len(order), 0, len(cloud))]
     while pending:
         begin, end, level, count = pending.pop()
         padded = _round_up(count, _WORD)
@@ -168,14 +175,36 @@ def _search_cloud(query: np.ndarray, cloud: np.ndarray, index: np.ndarray, dista
         _search_candidates(query, order[begin:end], level, count, work, index, distance)
 
 
-@kernel
-def search(query: np.ndarray, cloud: np.ndarray, lengths: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """Indices and squared distances (B, N, k); slots beyond a cloud's length are 0."""
-    shape = query.shape[0], query.shape[1], k
-    index, squared = np.zeros(shape, np.int64), np.zeros(shape, np.float32)
-    for b in range(len(query)):
+@Divisible
+def _search_parts(
+    query: np.ndarray,
+    order: np.ndarray,
+    parts: int,
+    cloud: np.ndarray,
+    lengths: np.ndarray,
+    index: np.ndarray,
+    squared: np.ndarray,
+) -> None:
+    queries = query.shape[1]
+    for job in prange(len(query) * parts):
+        b, part = divmod(np.int64(job), parts)
         if lengths[b] > 0:
-            _search_cloud(query[b], cloud[b, : lengths[b]], index[b], squared[b])
+            rows = order[b][queries * part // parts : queries * (part + 1) // parts]
+            _search_cloud(query[b], rows, cloud[b, : lengths[b]], index[b], squared[b])
+
+
+def search(
+    query: np.ndarray, cloud: np.ndarray, lengths: np.ndarray, k: int, threads: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Indices and squared distances (B, N, k); slots beyond a cloud's length are 0."""
+    batch, queries = query.shape[:2]
+    index, squared = np.zeros((batch, queries, k), np.int64), np.zeros((batch, queries, k), np.float32)
+    parts = threads // math.gcd(threads, batch)
+    if parts > 1 and cloud.shape[1] > _SMALL_CLOUD:
+        order = np.argsort(query[..., 0])  # a thread whose queries lie together has fewer candidates
+    else:
+        order = np.arange(queries)[None].repeat(batch, 0)
+    _search_parts(threads, query, order, parts, cloud, lengths, index, squared)
     return index, squared
 
 

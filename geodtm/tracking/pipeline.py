@@ -28,6 +28,7 @@ _KEYS = (
     *("size", "loop", "categories", "ops", "weights", "device", "seed", "training"),
 )
 _CATEGORY_USES = ("ignored", "shared", "separate")
+_SMALL_NETWORK = 500_000  # weights
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,8 @@ class Pipeline:
             self.cropper = build("crop", settings["crop"], Cropper, ops=settings["ops"])
             self.network = Network(settings, self.categories).to(self.device)
             self.network.new_histories()  # so that bad settings fail now, and not at the first frame
+        weights = [] if self.network is None else self.network.parameters()
+        self.is_small = sum(weight.numel() for weight in weights) < _SMALL_NETWORK
 
     @classmethod
     def trained(cls, source: str | Path, overrides: Sequence[str] = ()) -> Pipeline:

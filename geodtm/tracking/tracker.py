@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from geodtm.dtm import FrameFeatures, History
 from geodtm.errors import InputError
 from geodtm.geometry.cameras import check_centred
 from geodtm.geometry.poses import nearest_rigid, rotation_error, transform
+from geodtm.parallel import torch_threads
 from geodtm.pictures import as_array, as_mask
 from geodtm.records import Estimate, Frame
 from geodtm.stages import Observation, Proposal, Target
@@ -22,6 +24,8 @@ from geodtm.tracking.masks import masked_points, moved_to
 from geodtm.tracking.pipeline import Pipeline
 from geodtm.tracking.start import ObjectFrame, locate
 from geodtm.view import mask_at
+
+Method = TypeVar("Method", bound=Callable)
 
 # A crop further than this from the final pose (in radians, and box diagonals) is encoded again before it is stored.
 _STALE_ANGLE, _STALE_OFFSET = 0.35, 0.2
@@ -60,6 +64,17 @@ class _Track:
     refinement: Any = None
 
 
+def _inference(method: Method) -> Method:
+    """Without gradients, and for a small network on one thread: waking a second takes longer than its layers do."""
+
+    @wraps(method)
+    def wrapped(tracker: Tracker, *arguments: Any, **options: Any) -> Estimate:
+        with torch.inference_mode(), torch_threads(1 if tracker.pipeline.is_small else torch.get_num_threads()):
+            return method(tracker, *arguments, **options)
+
+    return cast(Method, wrapped)
+
+
 class Tracker:
     """Follows one object: motion prior, crop, encoder, temporal module, head, refinement, history."""
 
@@ -79,7 +94,7 @@ class Tracker:
         """A tracker for another object, with the same weights but its own state and random generator."""
         return Tracker(self.pipeline)
 
-    @torch.inference_mode()
+    @_inference
     def start(
         self,
         frame: Frame,
@@ -126,7 +141,7 @@ class Tracker:
         self._track = track
         return object_frame.estimate(track.trusted, True, 1.0)
 
-    @torch.inference_mode()
+    @_inference
     def step(self, frame: Frame, mask: Any = None) -> Estimate:
         """Follow the object into the next frame. A `mask` (H, W) says which pixels it covers; an empty one, none."""
         pipeline, track = self.pipeline, self._started()
