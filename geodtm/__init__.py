@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -45,7 +46,14 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'geodtm' has no attribute '{name}'")
-    globals()[name] = getattr(import_module(f"geodtm.{_HOMES[name]}"), name)
+    # Imports leave no garbage, and looking for some among torch's objects takes a third of their time.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        globals()[name] = getattr(import_module(f"geodtm.{_HOMES[name]}"), name)
+    finally:
+        if collecting:
+            gc.enable()
     return globals()[name]
 
 

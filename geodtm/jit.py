@@ -6,6 +6,7 @@ import logging
 import os
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
@@ -14,14 +15,20 @@ import torch
 from numba.core import event
 
 Function = TypeVar("Function", bound=Callable)
-_OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy"}
-_LEAN_OPTIONS: dict[str, Any] = {**_OPTIONS, "_nrt": False}
 _FIRST_PROCESS = os.getpid()
 
 
+def _compiled(function: Function, **options: Any) -> Function:
+    """Cached beside the source, or else in the user's cache folder; with neither writable, in memory only."""
+    dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    with suppress(RuntimeError):
+        dispatcher.enable_caching()
+    return cast(Function, dispatcher)
+
+
 def kernel(function: Function) -> Function:
-    """Compile on first use and cache on disk. Kernels are serial, so they are safe in threads and forked workers."""
-    return cast(Function, numba.njit(**_OPTIONS)(function))
+    """Compile on first use. Kernels are serial, so they are safe in threads and forked workers."""
+    return _compiled(function)
 
 
 def inlined(function: Function) -> Function:
@@ -31,7 +38,7 @@ def inlined(function: Function) -> Function:
 
 def lean(function: Function) -> Function:
     """A kernel that allocates nothing. It then needs no reference counts, which would dominate its inner loops."""
-    return cast(Function, numba.njit(**_LEAN_OPTIONS)(function))
+    return _compiled(function, _nrt=False)
 
 
 def usable_threads() -> int:
@@ -48,7 +55,7 @@ class Divisible:
         # The disk cache tells functions apart by name, and not by their options.
         twin = FunctionType(function.__code__, function.__globals__, function.__name__)
         twin.__qualname__ += "_threaded"
-        self._serial, self._threaded = kernel(function), numba.njit(**_OPTIONS, parallel=True)(twin)
+        self._serial, self._threaded = kernel(function), _compiled(twin, parallel=True)
 
     def __call__(self, threads: int, *arguments: Any) -> None:
         if threads == 1:

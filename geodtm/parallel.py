@@ -46,7 +46,9 @@ def run_jobs(function: Callable[..., Item], jobs: Sequence[tuple], description: 
     if workers <= 1:
         return [function(*job) for job in progress(jobs, description)]
     # Forking is unsafe once torch has started its threads.
-    pool = ProcessPoolExecutor(workers, get_context("spawn"))
+    pool = ProcessPoolExecutor(
+        workers, get_context("spawn"), torch.set_num_threads, (max(1, usable_cores() // workers),)
+    )
     try:
         return list(progress(pool.map(function, *zip(*jobs)), description, len(jobs)))
     finally:

@@ -73,17 +73,33 @@ def as_mask(values: Any, shape: tuple[int, ...]) -> np.ndarray:
 @kernel
 def _enlarged(depth: np.ndarray, height: int, width: int) -> np.ndarray:
     """Bilinear within a surface. Across an edge or a hole the nearest value holds, so no points float between."""
-    large, (rows, columns) = np.zeros((height, width), np.float32), depth.shape
-    for v in range(height):
-        y = min(max((v + 0.5) * rows / height - 0.5, 0), rows - 1)
+    large, (rows, columns) = np.empty((height, width), np.float32), depth.shape
+    lefts, rights, across = _between(columns, width)
+    corners, one, none = np.empty((4, width), np.float32), np.float32(1), np.float32(0)
+    last = -1
+    for v, (top, bottom, down) in enumerate(zip(*_between(rows, height))):
+        if top != last:
+            for u in range(width):
+                corners[0, u], corners[1, u] = depth[top, lefts[u]], depth[top, rights[u]]
+                corners[2, u], corners[3, u] = depth[bottom, lefts[u]], depth[bottom, rights[u]]
+        last, near_row = top, 2 * (down >= 0.5)
         for u in range(width):
-            x = min(max((u + 0.5) * columns / width - 0.5, 0), columns - 1)
-            nearest, total, weights = depth[int(y + 0.5), int(x + 0.5)], 0.0, 0.0
-            for row in range(int(y), min(int(y) + 2, rows)):
-                for column in range(int(x), min(int(x) + 2, columns)):
-                    if abs(depth[row, column] - nearest) < _SAME_SURFACE * nearest:
-                        weight = (1 - abs(row - y)) * (1 - abs(column - x))
-                        total, weights = total + weight * depth[row, column], weights + weight
-            if weights > 0:
-                large[v, u] = total / weights
+            left, right = corners[near_row, u], corners[near_row + 1, u]
+            nearest, total, weights = right if across[u] >= 0.5 else left, none, none
+            for corner in range(4):
+                weight = (down if corner > 1 else one - down) * (across[u] if corner % 2 else one - across[u])
+                value = corners[corner, u]
+                same = abs(value - nearest) < np.float32(_SAME_SURFACE) * nearest
+                total, weights = total + (weight * value if same else none), weights + (weight if same else none)
+            large[v, u] = total / weights if weights > 0 else none
     return large
+
+
+@kernel
+def _between(few: int, many: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each of `many` pixels, the two of the `few` that it lies between, and how far along."""
+    before, after, along = np.empty(many, np.int64), np.empty(many, np.int64), np.empty(many, np.float32)
+    for at in range(many):
+        place = min(max((at + 0.5) * few / many - 0.5, 0), few - 1)
+        before[at], after[at], along[at] = int(place), min(int(place) + 1, few - 1), place % 1
+    return before, after, along

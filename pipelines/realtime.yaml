@@ -15,3 +15,6 @@ branches:
   main:
     encoder: ${encoder}
     temporal: ${temporal}
+
+loop:
+  lost_below: 0.1 # an object that is seen never gets less; raise it to lose doubtful poses too

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -12,6 +14,9 @@ from geodtm.errors import InputError
 def main() -> None:
     # Torch's idle threads would otherwise spin on the cores that decoding and the kernels need.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    # Looking for garbage among torch's objects would add a second to the imports, and half of one to the exit.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     warnings.filterwarnings("ignore", module="PIL")  # oversized images get a message of their own
     warnings.filterwarnings("ignore", message="pkg_resources is deprecated")
     from geodtm.cli.commands import app

@@ -21,6 +21,7 @@ Overrides = Annotated[Optional[list[str]], Argument(metavar="[KEY=VALUE]...", he
 Out = Annotated[Path, Option(help="The folder for the results.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier results in the folder.")]
 Seed = Annotated[int, Option(min=0, help="Of the random numbers.")]
+Workers = Annotated[Optional[int], Option(min=1, help="Processes; by default one for each core.")]
 Data = Annotated[Path, Argument(help="A recording, a folder of recordings, or a data set.")]
 Intrinsics = Annotated[Optional[Path], Option(help="The colour camera's 3×3 matrix, in place of the recording's own.")]
 DepthScale = Annotated[Optional[float], Option(help="The depth images' units per metre, such as 1000 for millimetres.")]
@@ -35,7 +36,7 @@ def _start_option(help: str, *names: str, metavar: Optional[str] = None) -> Any:
 @app.command()
 def demo(out: Out = Path("geodtm-demo")) -> None:
     """Generate a clip, track its object, and print accuracy and speed."""
-    typer.echo("Generating a clip and tracking it. The first run also compiles kernels, for about a minute.")
+    typer.echo("Generating a clip and tracking it.")
     from geodtm.workflows.demo import run_demo
 
     summary, figures = run_demo(out)
@@ -121,7 +122,7 @@ def generate(
     split: Annotated[Optional[str], Option(help="train, val or test; by default all three.")] = None,
     clips: Annotated[Optional[int], Option(min=1, help="Clips in each split; by default the recipe's.")] = None,
     seed: Seed = 0,
-    workers: Annotated[Optional[int], Option(min=1, help="Processes; by default one for each core.")] = None,
+    workers: Workers = None,
 ) -> None:
     """Generate RGB-D clips with exact poses, masks and visibility."""
     from geodtm.synthetic.dataset import generate as run
@@ -162,12 +163,13 @@ def evaluate(
     seed: Seed = 0,
     cache: Annotated[Optional[Path], Option(help="Where to keep fitted poses; by default in ~/.cache.")] = None,
     overwrite: Overwrite = False,
+    workers: Workers = None,
 ) -> None:
     """Score a pipeline, or another tracker's poses, against the true poses."""
     from geodtm.workflows.evaluate import evaluate_dataset
 
     report = evaluate_dataset(
-        data, out, pipeline, poses, protocol, split, category, seed, cache, overrides or [], overwrite
+        data, out, pipeline, poses, protocol, split, category, seed, cache, overrides or [], overwrite, workers
     )
     if report is not None:
         typer.echo(f"{describe_report(report)}\nResults: {out}")

@@ -79,8 +79,11 @@ def read_depth(path: Path, units_per_metre: float | None = None) -> np.ndarray:
             f"{path} is an 8-bit or colourised image, which holds no distances. "
             "Save the sensor's raw depth as 16-bit grey PNG, or as float .npy or TIFF."
         )
-    depth = raw.astype(np.float32) / np.float32(units_per_metre or (1 if raw.dtype.kind == "f" else _MILLIMETRES))
-    depth[~((depth > 0) & (depth < np.inf)) | (raw == _SATURATED)] = 0
+    unit = np.float32(units_per_metre or (1 if raw.dtype.kind == "f" else _MILLIMETRES))
+    depth = np.divide(raw, unit, dtype=np.float32)
+    depth[raw == _SATURATED] = 0
+    if raw.dtype.kind != "u":
+        depth[~((depth > 0) & (depth < np.inf))] = 0
     return depth
 
 

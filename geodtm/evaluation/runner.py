@@ -18,6 +18,7 @@ from geodtm.evaluation.noise import PoseNoise
 from geodtm.evaluation.report import Report
 from geodtm.geometry.boxes import as_size
 from geodtm.geometry.poses import as_rigid
+from geodtm.parallel import run_jobs
 from geodtm.pictures import as_array
 from geodtm.records import Estimate, Frame, ObjectTrack, Sequence
 from geodtm.starting import EmptyStartError
@@ -36,6 +37,7 @@ def evaluate(
     protocol: str = "exact",
     seed: int = 0,
     category: str | None = None,
+    workers: int = 1,
 ) -> Report:
     """Track each annotated object from its start frame on, and score every later frame that has a true pose.
 
@@ -49,6 +51,7 @@ def evaluate(
             that also gives `step` each frame's true mask, as `mask=`.
         seed: of that noise, which otherwise depends only on the names of sequence and object.
         category: score this one only.
+        workers: processes that share the sequences. With more than one, `make_tracker` must be picklable.
     """
     if protocol not in PROTOCOLS:
         raise unknown("protocol", protocol, PROTOCOLS)
@@ -56,11 +59,9 @@ def evaluate(
         raise InputError(f"The seed is {seed}, but must be 0 or more.")
     parallel = torch.distributed.is_available() and torch.distributed.is_initialized()
     rank, processes = (torch.distributed.get_rank(), torch.distributed.get_world_size()) if parallel else (0, 1)
-    scored = {
-        number: _score_sequence(make_tracker, sequence, protocol, seed, category)
-        for number, sequence in enumerate(sequences)
-        if number % processes == rank
-    }
+    share = list(enumerate(sequences))[rank::processes]
+    jobs = [(make_tracker, sequence, protocol, seed, category) for _, sequence in share]
+    scored = dict(zip((number for number, _ in share), run_jobs(_score_sequence, jobs, "Evaluating", workers)))
     if parallel:
         shares: list[Any] = [None] * processes
         torch.distributed.all_gather_object(shares, scored)
@@ -115,7 +116,7 @@ class _Outcome:
 def _score_sequence(
     make_tracker: Callable[[], Any], sequence: Sequence, protocol: str, seed: int, category: str | None
 ) -> _Outcome:
-    starts, outcome, followers = start_frames(sequence, category), _Outcome(sequence.notes), {}
+    starts, outcome, followers = start_frames(sequence, category), _Outcome(dict(sequence.notes)), {}
     for index in range(min((first for _, first in starts), default=len(sequence)), len(sequence)):
         frame, ids = sequence.frame(index), sequence.mask(index) if protocol == "masks" else None
         for number, (track, first) in enumerate(starts):

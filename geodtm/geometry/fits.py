@@ -40,7 +40,7 @@ def fit_rigid(source: Tensor, target: Tensor, weights: Tensor | None = None) -> 
     handedness = torch.linalg.det(left @ right).sign()[..., None, None]
     rotation = torch.cat([left[..., :2], left[..., 2:] * handedness], -1) @ right
     if covariance.requires_grad:
-        aligned, identity = rotation.mT @ covariance, torch.eye(3).to(source)
+        aligned, identity = rotation.mT @ covariance, source.new_ones(3).diag()
         trace = aligned.detach().diagonal(dim1=-2, dim2=-1).sum(-1)[..., None, None]
         twisted = aligned - aligned.mT
         torque = torch.stack([twisted[..., 2, 1], twisted[..., 0, 2], twisted[..., 1, 0]], -1)

@@ -14,7 +14,8 @@ _NORMAL_AGREEMENT = 0.5
 _CONVERGED = 0.001  # a step, in radians and units of the scale
 _OUTLINE_WEIGHT = 0.15
 _COLOUR_TOLERANCE = 0.1
-_FLAT = 0.025  # a colour gradient, per cell, that may be mere noise or shading
+_FLAT, _SHARP = 0.025, 0.2  # colour gradients, per cell, that may be mere noise, and that shading hardly reaches
+_SHADING_WEIGHT = 0.25
 
 
 class Level(NamedTuple):
@@ -40,6 +41,10 @@ class Fit(NamedTuple):
     def merit(self) -> float:
         return self.closeness - self.contradicted - 0.5 * self.discoloured
 
+    @property
+    def discoloured_share(self) -> float:
+        return self.discoloured / (self.matched + 0.05)
+
 
 def align(
     surfels: np.ndarray,
@@ -48,20 +53,16 @@ def align(
     scale: float,
     levels: tuple[Level, ...],
     stiffness: tuple[float, float],
-    anchor: np.ndarray | None = None,
 ) -> np.ndarray:
     """The pose near `pose` that best lays `surfels` (M, 9), points, normals and colours, on the view.
 
     Args:
         scale: the size of the thing in metres.
-        stiffness: how firmly translation and rotation are held to `anchor` (by default `pose`), relative to the
+        stiffness: how firmly translation and rotation are held to `pose`, relative to the
             matches' total weight. It settles what the shape leaves free, such as the spin of a cylinder.
     """
-    schedule, held = np.array(levels, float), pose if anchor is None else anchor
-    arrays = np.array(pose, float, order="C"), np.array(held, float, order="C")
-    return _align(
-        surfels, view.points, view.normals, view.colours, view.intrinsics, *arrays, scale, schedule, *stiffness
-    )
+    images = view.points, view.normals, view.colours, view.intrinsics
+    return _align(surfels, *images, np.array(pose, float, order="C"), scale, np.array(levels, float), *stiffness)
 
 
 def information(surfels: np.ndarray, view: View, pose: np.ndarray, scale: float, level: Level) -> np.ndarray:
@@ -151,6 +152,13 @@ def _shading(surfels: np.ndarray, at: int, red: float, green: float, blue: float
 
 
 @inlined
+def _colour_equation(colours: np.ndarray, r: int, c: int, k: int, u: float, v: float, own: float) -> tuple:
+    """Channel k's gradient at a cell, and by how much `own` exceeds the channel at (u, v) nearby."""
+    du, dv = (colours[r, c + 1, k] - colours[r, c - 1, k]) / 2, (colours[r + 1, c, k] - colours[r - 1, c, k]) / 2
+    return du, dv, own - (colours[r, c, k] + du * (u - c) + dv * (v - r))
+
+
+@inlined
 def _add_colour_rows(
     rows: np.ndarray,
     count: int,
@@ -176,10 +184,19 @@ def _add_colour_rows(
     beside = points[r - 1, c, 2], points[r + 1, c, 2], points[r, c - 1, 2], points[r, c + 1, 2]
     if max(max(beside) - point[2], point[2] - min(beside)) > reach + 2 * scale / per_scale:
         return count
+    # Shading stays with the light as the object turns, so gentle changes of brightness alone count for less.
+    squared, bright_u, bright_v, bright_gap = 1e-3, 0.0, 0.0, 0.0
     for k in range(3):
-        du, dv = (colours[r, c + 1, k] - colours[r, c - 1, k]) / 2, (colours[r + 1, c, k] - colours[r - 1, c, k]) / 2
+        own, (du, dv, residual) = surfels[at, 6 + k], _colour_equation(colours, r, c, k, u, v, surfels[at, 6 + k])
+        squared, bright_gap = squared + own * own, bright_gap + own * residual
+        bright_u, bright_v = bright_u + own * du, bright_v + own * dv
+    sharpness = np.sqrt((bright_u * bright_u + bright_v * bright_v) / squared) / _SHARP
+    dropped = (1 - min(max(sharpness, _SHADING_WEIGHT), 1)) / squared
+    for k in range(3):
+        du, dv, residual = _colour_equation(colours, r, c, k, u, v, surfels[at, 6 + k])
         if du * du + dv * dv > _FLAT**2:
-            residual = surfels[at, 6 + k] - (colours[r, c, k] + du * (u - c) + dv * (v - r))
+            share = dropped * surfels[at, 6 + k]
+            du, dv, residual = du - share * bright_u, dv - share * bright_v, residual - share * bright_gap
             weight = root_weight / (1 + (residual / (2 * _COLOUR_TOLERANCE)) ** 2)
             slope = du * per_scale, dv * per_scale, -(du * point[0] + dv * point[1]) / point[2] * per_scale
             count = _add_row(rows, count, lever, slope, residual, weight)
@@ -281,14 +298,13 @@ def _align(
     normals: np.ndarray,
     colours: np.ndarray,
     intrinsics: np.ndarray,
-    pose: np.ndarray,
     anchor: np.ndarray,
     scale: float,
     schedule: np.ndarray,
     translation_stiffness: float,
     rotation_stiffness: float,
 ) -> np.ndarray:
-    rows = np.empty((4 * len(surfels), 7))
+    rows, pose = np.empty((4 * len(surfels), 7)), anchor.copy()
     for level in schedule:
         for iteration in range(int(level[0])):
             count = _match(surfels, points, normals, colours, intrinsics, pose, scale, level, iteration, rows)

@@ -14,7 +14,7 @@ from geodtm.view import View
 # Lengths are in box diagonals.
 _SPACING, _OVERLAP = math.cos(math.radians(18)), math.cos(math.radians(65))
 _MAX_KEYFRAMES, _MAX_PARTNERS, _SURFELS = 64, 5, 500
-_LEVELS = (Level(4, 250, 0.06, 1, 0.02), Level(4, 500, 0.01, 0, 0.02))
+_LEVELS = (Level(4, 250, 0.06, 1, 0.04), Level(4, 500, 0.01, 0, 0.04))
 _STIFFNESS, _TOLERANCE = (1e-3, 1.5e-4), 0.02
 _LEAST_MATCHED, _MOST_CONTRADICTED, _LARGEST_CORRECTION = 0.5, 0.15, 0.35
 

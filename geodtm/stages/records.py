@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, TypeVar
 
@@ -24,10 +24,12 @@ class Batched:
         columns = [[getattr(part, entry.name) for part in parts] for entry in fields(cls)]
         return cls(*(torch.cat(column) if isinstance(column[0], Tensor) else sum(column, ()) for column in columns))
 
+    def converted(self: Record, change: Callable[[Any], Any]) -> Record:
+        """A copy with `change` applied to every tensor."""
+        return type(self)(*(value if isinstance(value, tuple) else change(value) for value in vars(self).values()))
+
     def to(self: Record, device: torch.device) -> Record:
-        return replace(
-            self, **{key: value.to(device) for key, value in vars(self).items() if isinstance(value, Tensor)}
-        )
+        return self.converted(lambda tensor: tensor.to(device))
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class Target:
 
     def as_prior(self) -> Prior:
         pose, size = (torch.from_numpy(values[None].astype(np.float32)) for values in (self.pose, self.size))
-        return Prior(pose, size, torch.tensor([self.symmetric]), (self.category,))
+        return Prior(pose, size, torch.from_numpy(np.array([self.symmetric])), (self.category,))
 
 
 @dataclass(frozen=True)
@@ -120,8 +122,8 @@ class Example:
     truth: Truth
     settled: Prior  # stands in for the tracker's final estimate when the frame enters the history
 
-    def to(self, device: torch.device) -> Example:
-        return Example(*(part.to(device) for part in vars(self).values()))
+    def converted(self, change: Callable[[Any], Any]) -> Example:
+        return Example(*(part.converted(change) for part in vars(self).values()))
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ from geodtm.geometry.poses import pose_from, transform, turn
 from geodtm.ops import Ops
 from geodtm.records import Frame
 from geodtm.stages.alignment import Level, align, measure_fit
+from geodtm.stages.recovery import continued_share
+from geodtm.stages.surface import Surface
 from geodtm.view import view_of_frame
 
 # Lengths are in box diagonals.
@@ -16,15 +18,14 @@ _CELL, _FEWEST_CELLS, _MOST_CELLS = 0.05, 48, 160
 _LEVELS = (Level(4, 80, 0.25, 3), Level(3, 100, 0.1, 1))
 _STIFFNESS, _TOLERANCE = (1e-3, 1e-3), 0.04
 _SURFELS, _COLOUR_SPREAD = 256, 0.06
-_SEEDS = 1500
-_TOP_SPEED, _FURTHEST = 0.12, 1.7  # a frame; times the expected depth
+_SEEDS, _ANYWHERE = 1500, 0.25  # the odds of a far place against a near one, after a long loss
+_TOP_SPEED, _FURTHEST = 0.3, 1.7  # a frame; times the expected depth
 
 
 def likely_pose(
     frame: Frame,
-    surfels: np.ndarray,
+    surface: Surface,
     expected: np.ndarray,
-    diagonal: float,
     frames: int,
     tries: int,
     ops: Ops,
@@ -34,6 +35,7 @@ def likely_pose(
 
     The more `frames` have passed, the wider the range of places and rotations round the `expected` pose.
     """
+    surfels, diagonal = surface.surfels, surface.diagonal
     cell_pixels = frame.intrinsics[0, 0] * _CELL * diagonal / max(expected[2, 3], diagonal)
     view = view_of_frame(frame, int(np.clip(max(frame.depth.shape) / cell_pixels, _FEWEST_CELLS, _MOST_CELLS)))
     # Far away, depth is so coarse that a small surface fits almost anywhere.
@@ -50,15 +52,16 @@ def likely_pose(
         .distance[0, :, -1]
         .numpy()
     )
-    remote = distances.ravel()[seeds] / (0.4 + doubt)
-    odds = 1 / ((1 + (unlike / _COLOUR_SPREAD) ** 4) * (1 + remote**4))
+    nearness = 1 / (1 + (distances.ravel()[seeds] / (0.5 + doubt)) ** 4)
+    odds = (nearness + _ANYWHERE * doubt) / (1 + (unlike / _COLOUR_SPREAD) ** 4)
 
     best, best_merit = None, -np.inf
     for point in rng.choice(points, tries, p=odds / odds.sum()):
-        pose = pose_from(turn(rng.normal(0, 0.1 + 0.25 * doubt, 3)) @ expected[:3, :3])
+        pose = pose_from(turn(rng.normal(0, rng.random() * (0.15 + 0.35 * doubt), 3)) @ expected[:3, :3])
         facing = sample[sample[:, 3:6] @ (point @ pose[:3, :3]) < 0]
         pose[:3, 3] = point - transform(pose, facing[:, :3]).sum(axis=0) / max(1, len(facing))
         pose = align(sample, view, pose, diagonal, _LEVELS, _STIFFNESS)
-        if (merit := measure_fit(sample, view, pose, _TOLERANCE * diagonal).merit) > best_merit:
+        fit = measure_fit(sample, view, pose, _TOLERANCE * diagonal)
+        if (merit := fit.merit - continued_share(surface, view, pose)) > best_merit:
             best, best_merit = pose, merit
     return best

@@ -47,7 +47,9 @@ def find_weights(config: Config, source: str | Path, overrides: Sequence[str]) -
     shipped, name = {path.stem: path for path in sorted(SHIPPED.glob(f"*{SUFFIX}"))}, config["weights"]
     if name is None:
         network = _network_settings(config)
-        if fitting := [path for path in shipped.values() if not _misfits(path, network)]:
+        # Resolving a config is slow, so only those with the right head are looked into.
+        alike = [path for path in shipped.values() if _head_of(read_header(path)["config"]) == _head_of(config)]
+        if fitting := [path for path in alike if not _misfits(path, network)]:
             return fitting
         command = shlex.join(["geodtm", "train", "DATA", "--pipeline", str(source), "--out", "RUN", *overrides])
         raise InputError(f"No shipped weights fit this network. Train it with `{command}`, then add weights=RUN.")
@@ -82,6 +84,11 @@ def _network_settings(config: Config) -> Config:
     settings = resolve(config)
     leaves = flatten({key: settings.get(key) for key in ("branches", "head")})
     return {key: value for key, value in leaves.items() if ".tracking." not in key}
+
+
+def _head_of(config: Config) -> Any:
+    head = config["head"] if isinstance(config["head"], dict) else resolve(config)["head"]
+    return head.get("_target_") if isinstance(head, dict) else None
 
 
 def _misfits(path: Path, network: Config) -> dict[str, tuple[Any, Any]]:

@@ -61,7 +61,7 @@ class Learner(LightningModule):
         return self.optimiser
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> list[Example]:
-        return [example.to(device) for example in batch]
+        return [example.converted(lambda array: torch.from_numpy(array).to(device)) for example in batch]
 
     def training_step(self, clip: list[Example], _: int) -> Tensor:
         share = SCHEDULES[self.settings.schedule]((self.done + 0.5) / self.settings.steps)

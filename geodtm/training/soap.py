@@ -55,7 +55,8 @@ def _observe(weight: Tensor, state: dict[str, Tensor]) -> Tensor:
     if not state:
         state.update(step=torch.zeros(()), mean=torch.zeros_like(gradient), square=torch.zeros_like(gradient))
         for side, count in zip(("row", "column"), gradient.shape if is_matrix else ()):
-            state[f"{side}s"], state[f"{side}_basis"] = gradient.new_zeros(count, count), torch.eye(count).to(gradient)
+            state[f"{side}s"] = gradient.new_zeros(count, count)
+            state[f"{side}_basis"] = gradient.new_ones(count).diag()
     state["step"] += 1
     if not is_matrix:
         return gradient

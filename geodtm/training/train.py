@@ -18,9 +18,10 @@ from geodtm.data.discovery import open_training_splits
 from geodtm.data.options import ReadOptions, split_overrides
 from geodtm.errors import InputError
 from geodtm.evaluation import evaluate
-from geodtm.parallel import leave_process_group, usable_cores
+from geodtm.parallel import leave_process_group, torch_threads, usable_cores
 from geodtm.records import Sequence
 from geodtm.stages import Cropper
+from geodtm.stages.records import Example
 from geodtm.tracking import Tracker
 from geodtm.tracking.pipeline import Pipeline
 from geodtm.tracking.weights import find_weights, load_weights, read_header
@@ -105,6 +106,7 @@ def train(
         ClipBatches(tracks, cropper, settings, stages.seed),
         Monitor(learner, folder, validate),
         stages.device,
+        stages.is_small,
     )
     return folder.log[-1]
 
@@ -118,17 +120,23 @@ def _having(category: str | None, sequences: list[Sequence], data: Path) -> list
     return wanted
 
 
-def _fit(learner: Learner, batches: ClipBatches, monitor: Monitor, device: torch.device) -> None:
+def _as_arrays(clip: list[Example]) -> list[Example]:
+    """Arrays leave a worker through its pipe, whereas each tensor would take a shared-memory file."""
+    return [example.converted(torch.Tensor.numpy) for example in clip]
+
+
+def _fit(learner: Learner, batches: ClipBatches, monitor: Monitor, device: torch.device, is_small: bool) -> None:
     """Under `torchrun`, each process takes its own batches and the gradients are averaged."""
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
     processes, rank = int(os.environ.get("WORLD_SIZE", 1)), int(os.environ.get("RANK", 0))
     local = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     on_gpu = device.type == "cuda"
-    # Without a GPU, every core is better spent on the network than on loading.
-    workers = min(8, usable_cores() // local - 1) if on_gpu else 0
+    # On a CPU, making a batch takes a third of a small network's step, which a second thread barely shortens.
+    threads = torch.get_num_threads()
+    workers = min(8, usable_cores() // local - 1) if on_gpu else int(is_small and threads > 1)
     order = range(learner.done * processes + rank, learner.settings.steps * processes, processes)
-    loader = DataLoader(batches, batch_size=None, sampler=order, num_workers=max(0, workers))
-    with warnings.catch_warnings():
+    loader = DataLoader(batches, batch_size=None, sampler=order, num_workers=max(0, workers), collate_fn=_as_arrays)
+    with warnings.catch_warnings(), torch_threads(threads if on_gpu else threads - workers):
         warnings.filterwarnings("ignore", module="lightning")
         trainer = Trainer(
             accelerator=device.type,

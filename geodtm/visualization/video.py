@@ -10,6 +10,12 @@ import numpy as np
 
 from geodtm.errors import InputError
 
+# H.264 needs even sides. One quick thread leaves the other cores to the tracker.
+_OPTIONS = [
+    *("-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-sws_flags", "fast_bilinear"),
+    *("-preset", "ultrafast", "-crf", "25", "-threads", "1", "-movflags", "+faststart"),
+]
+
 
 class VideoWriter:
     """Takes its size from the first picture. Close it to finish the file."""
@@ -21,17 +27,6 @@ class VideoWriter:
     def write(self, picture: np.ndarray) -> None:
         if self._pipe is None:
             self._shape = picture.shape
-            # H.264 needs even sides.
-            options = [
-                "-vf",
-                "pad=ceil(iw/2)*2:ceil(ih/2)*2",
-                "-preset",
-                "superfast",
-                "-crf",
-                "22",
-                "-movflags",
-                "+faststart",
-            ]
             self._pipe = imageio_ffmpeg.write_frames(
                 str(self.path.absolute()),
                 picture.shape[1::-1],
@@ -39,7 +34,7 @@ class VideoWriter:
                 quality=None,
                 macro_block_size=1,
                 ffmpeg_log_level="error",
-                output_params=options,
+                output_params=_OPTIONS,
             )
             self._pipe.send(None)
         if picture.shape != self._shape:

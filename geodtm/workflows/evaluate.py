@@ -5,9 +5,11 @@ from __future__ import annotations
 import csv
 import os
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import dataclass, fields
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
+from uuid import UUID, uuid4
 
 import numpy as np
 
@@ -18,7 +20,7 @@ from geodtm.evaluation import Report, evaluate
 from geodtm.evaluation.metrics import FrameError
 from geodtm.evaluation.pose_files import evaluate_poses
 from geodtm.files import as_cell, replacing, write_json
-from geodtm.parallel import leave_process_group, progress
+from geodtm.parallel import leave_process_group, usable_cores
 from geodtm.records import Estimate, Frame
 from geodtm.tracking import Tracker
 from geodtm.visualization.plots import plot_accuracy
@@ -26,6 +28,7 @@ from geodtm.workflows.outputs import check_free
 
 METRICS_FILE, METRICS_FORMAT = "metrics.json", ("geodtm-metrics", 1)
 ERRORS_FILE, PLOT_FILE = "errors.csv", "accuracy.png"
+_FRAMES_A_WORKER = 400  # fewer take less time than starting one
 
 
 def evaluate_dataset(
@@ -40,6 +43,7 @@ def evaluate_dataset(
     cache: Path | None = None,
     overrides: Sequence[str] = (),
     overwrite: bool = False,
+    workers: int | None = None,
 ) -> Report | None:
     """`{category}` in `pipeline` stands for each object's. Under `torchrun`, only the first process gets the report."""
     if (pipeline is None) == (poses is None):
@@ -56,12 +60,13 @@ def evaluate_dataset(
             )
         report = evaluate_poses(poses, sequences, category)
     else:
-        source, loaded = str(pipeline), {}  # type: ignore[var-annotated]
-        settings = [f"seed={seed}", *overrides, *_join_processes("device=cuda" in overrides)]
-        report = evaluate(
-            lambda: _ByCategory(source, settings, loaded), progress(sequences, "Evaluating"), protocol, seed, category
-        )
-        report.protocol.update(pipeline=source, overrides=overrides)
+        settings = (f"seed={seed}", *overrides, *_join_processes("device=cuda" in overrides))
+        make_tracker = partial(_ByCategory, str(pipeline), settings, uuid4())
+        if workers is None:
+            alone = int(os.environ.get("WORLD_SIZE", 1)) > 1 or any(item.startswith("device=") for item in overrides)
+            workers = 1 if alone else min(usable_cores(), sum(map(len, sequences)) // _FRAMES_A_WORKER)
+        report = evaluate(make_tracker, sequences, protocol, seed, category, workers)
+        report.protocol.update(pipeline=str(pipeline), overrides=overrides)
     report.protocol.update(data=str(data), split=split)
     if is_first := int(os.environ.get("RANK", 0)) == 0:
         write_report(report, out)
@@ -69,17 +74,23 @@ def evaluate_dataset(
     return report if is_first else None
 
 
+@lru_cache(maxsize=16)
+def _loaded(source: str, overrides: tuple[str, ...], evaluation: UUID) -> Tracker:
+    """Once in each process, and afresh for each evaluation, since a run's weights change."""
+    return Tracker.from_config(source, overrides)
+
+
+@dataclass
 class _ByCategory:
     """A tracker that waits to be told the category before it picks its weights."""
 
-    def __init__(self, source: str, overrides: Sequence[str], loaded: dict[str, Tracker]) -> None:
-        self.source, self.overrides, self.loaded = source, overrides, loaded
+    source: str
+    overrides: tuple[str, ...]
+    evaluation: UUID
 
     def start(self, frame: Frame, category: str | None, **known: Any) -> Estimate:
         source = self.source.replace("{category}", category or "any")
-        if source not in self.loaded:
-            self.loaded[source] = Tracker.from_config(source, self.overrides)
-        self.tracker = self.loaded[source].spawn()
+        self.tracker = _loaded(source, self.overrides, self.evaluation).spawn()
         return self.tracker.start(frame, category=category, **known)
 
     def step(self, frame: Frame, mask: np.ndarray | None = None) -> Estimate:
@@ -103,8 +114,8 @@ def _join_processes(on_gpu: bool) -> list[str]:
 def write_report(report: Report, out: Path) -> None:
     out.mkdir(parents=True, exist_ok=True)
     with (
-        replacing(out / ERRORS_FILE) as partial,
-        partial.open("w", newline="", encoding="utf-8", errors="surrogateescape") as file,
+        replacing(out / ERRORS_FILE) as scratch,
+        scratch.open("w", newline="", encoding="utf-8", errors="surrogateescape") as file,
     ):
         table = csv.writer(file)
         table.writerow(entry.name for entry in fields(FrameError))

@@ -29,7 +29,7 @@ from geodtm.workflows.subjects import Subject
 RUN_FILE, RUN_FORMAT = "run.json", ("geodtm-track", 1)
 VIDEO_FILE, CONFIG_FILE, RERUN_FILE = "overlay.mp4", "config.yaml", "recording.rrd"
 PLOT_FILE, SURFACE_FILE = "trajectory.png", "surface.ply"
-_READ_AHEAD = 4
+_FRAMES_IN_FLIGHT = 4
 _USUAL_RATE = 30.0
 
 
@@ -78,6 +78,7 @@ def track_sequence(
     shown, clock, rate = sequence.frame(begin), 0.0, _frame_rate(sequence, begin)
     with ExitStack() as stack:
         overlay = stack.enter_context(closing(VideoWriter(out / VIDEO_FILE, rate)))
+        painter, painting = stack.enter_context(ThreadPoolExecutor(1)), deque[Future]()
         log = stack.enter_context(closing(RerunLog(out / RERUN_FILE))) if rerun else None
         inputs = stack.enter_context(closing(_read_ahead(sequence, begin, shown.depth.shape, summary.masked)))
         for index, reading in enumerate(progress(inputs, "Tracking", len(sequence) - begin), begin):
@@ -93,16 +94,16 @@ def track_sequence(
                 if frame is None:
                     one.estimate = replace(one.estimate, status="lost", confidence=0.0)
                 elif index > one.subject.first:
-                    mask, began = (
-                        None if ids is None or one.mask_id is None else ids == one.mask_id,
-                        time.perf_counter(),
-                    )
+                    mask = None if ids is None or one.mask_id is None else ids == one.mask_id
+                    began = time.perf_counter()
                     one.estimate = one.tracker.step(frame, mask)
                     seconds.append(time.perf_counter() - began)
                 summary.lost[one.subject.name] += one.estimate.status == "lost"
                 writer.write(sequence.frame_names[index], clock, one.estimate)
             if video:
-                overlay.write(draw(shown, [one.estimate for one, _ in active]))
+                painting.append(painter.submit(_paint, overlay, shown, [one.estimate for one, _ in active]))
+            while len(painting) > (_FRAMES_IN_FLIGHT if index + 1 < len(sequence) else 0):
+                painting.popleft().result()
             if log is not None:
                 log.log_frame(index, shown)
                 for one, _ in active:
@@ -155,6 +156,10 @@ def _describe_run(out: Path, tracker: Tracker, sequence: Sequence, followed: lis
     (out / CONFIG_FILE).write_text(to_yaml(tracker.pipeline.config), encoding="utf-8")
 
 
+def _paint(overlay: VideoWriter, frame: Frame, estimates: list[Estimate]) -> None:
+    overlay.write(draw(frame, estimates))
+
+
 def _finish(folder: Path, tracker: Tracker) -> None:
     from geodtm.visualization.plots import plot_track  # Matplotlib is slow to import, and the poses come first
 
@@ -194,6 +199,6 @@ def _read_ahead(
         pending: deque[Future] = deque()
         for index in range(begin, len(sequence)):
             pending.append(reader.submit(read, index))
-            if len(pending) > _READ_AHEAD:
+            if len(pending) > _FRAMES_IN_FLIGHT:
                 yield pending.popleft()
         yield from pending

@@ -108,6 +108,6 @@ def _run(study: Study, run: Run) -> Run:
     tracking = [*data_overrides, *(item for item in overrides if run.learnt and item.startswith("device="))]
     scores = _scores(study, run)
     evaluate_dataset(
-        study.data, scores, source, None, PROTOCOL, study.split, study.category, run.seed, cache, tracking, True
+        study.data, scores, source, None, PROTOCOL, study.split, study.category, run.seed, cache, tracking, True, 1
     )
     return run

@@ -30,7 +30,7 @@ def rotation_from(first: Tensor, second: Tensor, symmetric: Tensor) -> Tensor:
 
 def mean_rotation(rotations: Tensor, share: Tensor, symmetric: Tensor) -> Tensor:
     """Gram-Schmidt on the mean of `rotations` (B, N, 3, 3); the identity where there are no points."""
-    mean = mean_of(rotations, share) + 1e-6 * torch.eye(3).to(rotations)
+    mean = mean_of(rotations, share) + 1e-6 * rotations.new_ones(3).diag()
     return rotation_from(mean[..., 0], mean[..., 1], symmetric)
 
 

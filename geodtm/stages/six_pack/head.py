@@ -183,7 +183,7 @@ def _recentre(every: Tensor) -> tuple[Tensor, Tensor, Reference]:
     """On the first frame: move to the centroid of the middle anchor's keypoints."""
     keypoints = every[:, 0, every.shape[2] // 2].detach()
     centroid = keypoints.mean(1)
-    correction = pose_from(torch.eye(3).to(centroid).expand(len(centroid), 3, 3), centroid)
+    correction = pose_from(torch.ones_like(centroid).diag_embed(), centroid)
     return correction, centroid.norm(dim=1), Reference(keypoints, torch.full_like(centroid[:, 0], _FIRST_RESIDUAL))
 
 
@@ -194,7 +194,7 @@ def _fit(every: Tensor, logits: Tensor, reference: Reference) -> tuple[Tensor, T
     poses = fit_rigid(source, keypoints)
     residuals = (source @ poses[..., :3, :3].mT + poses[..., None, :3, 3] - keypoints).norm(dim=3).mean(2)
     residual, best = residuals.min(1)
-    batch = torch.arange(len(best))
+    batch = torch.arange(len(best), device=best.device)
     return poses[batch, best], residual, Reference(keypoints[batch, best], residual)
 
 
