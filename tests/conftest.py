@@ -9,6 +9,7 @@ from hypothesis import settings
 import geodtm
 from geodtm.cli import main
 from geodtm.ops import get_ops
+from geodtm.parallel import torch_threads
 from geodtm.synthetic.dataset import generate
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
@@ -72,6 +73,19 @@ def tabletop(tmp_path_factory):
     overrides = ["frames=6", "width=320", "height=240", "clutter=[2,2]", "occluder_share=0", "categories=[can,camera]"]
     generate(out, "tabletop", clips=3, seed=1, overrides=[*overrides, "distance=[2.8,3]"], workers=1)
     return out
+
+
+@pytest.fixture(scope="session")
+def tossed(tmp_path_factory):
+    out = tmp_path_factory.mktemp("tossed")
+    generate(out, "tossed", "test", clips=2, seed=5, overrides=["frames=10", "annotated=3"], workers=1)
+    return geodtm.open_dataset(out)
+
+
+@pytest.fixture
+def two_threads():
+    with torch_threads(2):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -17,7 +17,7 @@ import typer
 from paper.figures import write_figures
 from paper.plan import EXPERIMENTS, USUAL_EXPERIMENTS, Study, chosen_runs
 from paper.running import finished, prepare_data, run_all
-from paper.tables import write_tables
+from paper.tables import write_reliance, write_tables
 
 from geodtm.errors import InputError
 from geodtm.parallel import usable_cores
@@ -42,6 +42,7 @@ def main(
         write_tables(study, finished(study))
     results = finished(study)
     write_tables(study, results)
+    write_reliance(study, results)
     write_figures(study, results)
     typer.echo(f"Report: {study.report}")
 

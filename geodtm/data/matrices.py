@@ -49,8 +49,10 @@ def read_pose(path: Path) -> np.ndarray:
 def read_times(path: Path, frames: int) -> list[float]:
     expected = f"{frames} rising times in seconds, one to a line, in UTF-8 text"
     times = read_matrix(path, expected, _MAX_BYTES + 100 * frames).ravel()
-    if len(times) != frames or not (np.isfinite(times).all() and (np.diff(times) >= 0).all()):
+    if len(times) != frames:
         raise InputError(f"{path} holds {len(times)} numbers. It should be {expected}.")
+    if not (np.isfinite(times).all() and (np.diff(times) >= 0).all()):
+        raise InputError(f"{path} has times that go backwards or are not finite. It should be {expected}.")
     return times.tolist()
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from geodtm.geometry.poses import rotation_error
+from geodtm.geometry.poses import pose_from, rotation_error
 from geodtm.records import Frame
 from geodtm.stages.alignment import Fit, Level, align, measure_fit
 from geodtm.stages.records import Observation, Prediction
@@ -22,7 +22,7 @@ _WIDE = (Level(5, 120, 0.2, 5), Level(3, 160, 0.08, 2), *_FINE)
 # Real colour is blurred and out of step with depth, so a resting object, which the scene steadies, heeds it less.
 _STEADIED = tuple(level._replace(colour=0.025) for level in _FINE)
 _FREE, _RESTING = (1e-3, 1.5e-4), (0.02, 0.1)  # stiffness of translation and rotation
-_GOOD_MERIT, _POOR_MERIT, _CLEARLY_BETTER = 0.55, 0.4, 0.08
+_GOOD_MERIT, _POOR_MERIT, _CLEARLY_BETTER, _NEARLY_AS_GOOD = 0.55, 0.4, 0.08, 0.03
 _JUMP_OFFSET, _JUMP_ANGLE = 0.25, math.radians(25)
 _SEEN_THROUGH, _TURN_COST = 0.2, 0.08  # a share of the surface; merit for each radian
 
@@ -78,8 +78,12 @@ class Attempts:
             self.best = other
 
     def at_rest(self, pose: np.ndarray) -> Attempt:
-        """The alignment that keeps close to `pose`."""
-        return self._attempt(pose, _STEADIED, _RESTING)
+        """The alignment that keeps close to `pose`; or to its rotation alone, as odometry's translation is poorer."""
+        held = self._attempt(pose, _STEADIED, _RESTING)
+        if held.fit.merit < self.best.fit.merit - _NEARLY_AS_GOOD and self._offset(pose, self.best.pose) < _JUMP_OFFSET:
+            shifted = self._attempt(pose_from(pose[:3, :3], self.best.pose[:3, 3]), _STEADIED, _RESTING)
+            return max(held, shifted, key=lambda attempt: attempt.fit.merit)
+        return held
 
     def expected(self, attempt: Attempt) -> bool:
         return any(

@@ -15,7 +15,7 @@ _SURFELS, _BEYOND, _TOLERANCE = 120, 0.1, 0.05  # the lengths are in box diagona
 _MEMORY = 0.9
 _PROBATION, _BRIEF_LOSS = 20, 2  # frames
 _PROVEN_MERIT, _PROVEN_SHORTFALL = 0.6, 0.1
-_SURPRISING_MERIT, _MORE_CONTINUED = 0.4, 0.08
+_SURPRISING_MERIT, _MORE_CONTINUED = 0.42, 0.08
 
 
 class Look(NamedTuple):
@@ -57,7 +57,7 @@ class Recovery:
         """
         needed = _SURPRISING_MERIT + min(distance, 1.5) * (0.08 + 0.12 * hidden)
         ends = self.usual is None or look.continued < 1.3 * self.usual.continued + _MORE_CONTINUED
-        return ends and fit.merit - fit.discoloured > needed
+        return ends and fit.merit - 0.5 * fit.discoloured > needed
 
     def proves(self, fit: Fit, look: Look) -> bool:
         usual = 0 if self.usual is None else self.usual.quality

@@ -160,3 +160,8 @@ def test_wrong_shapes_are_named():
         FrameFeatures(torch.zeros(4, 3), torch.zeros(4, 5))
     with pytest.raises(InputError, match="from 0 to 4"):
         FrameFeatures(torch.zeros(1, 4, 3), torch.zeros(1, 4, 5), lengths=torch.tensor([5]))
+
+
+def test_oldest_only_ignores_the_other_frames():
+    dtm, frames = DTM(5, 3, K, oldest_only=True), [random_frame(7) for _ in range(4)]
+    torch.testing.assert_close(dtm(frames[-1], frames[:-1])[0], transcription(dtm, frames[-1], frames[:1]))

@@ -144,6 +144,7 @@ def test_two_processes_give_the_figures_of_one(tmp_path, tabletop, cli):
     arguments = "evaluate", tabletop, "--pipeline", "realtime", "--protocol", "captra", "--out"
     cli(*arguments, tmp_path / "one")
     torchrun(*arguments, tmp_path / "two")
-    one, two = (flatten(json.loads((tmp_path / out / "metrics.json").read_text())) for out in ("one", "two"))
-    assert one.pop("protocol.overrides") == two.pop("protocol.overrides")
-    assert two == pytest.approx(one, abs=1e-6)
+    cli(*arguments, tmp_path / "workers", "--workers", 2)
+    one, *others = (flatten(json.loads((out / "metrics.json").read_text())) for out in sorted(tmp_path.glob("[otw]*")))
+    assert [figures.pop("protocol.overrides") for figures in (one, *others)] == [[]] * 3
+    assert others == [pytest.approx(one, abs=1e-6)] * 2

@@ -1,13 +1,17 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, strategies
 from scipy.spatial import cKDTree
 from support import seeds
+from torch.utils.data import DataLoader
 
 from geodtm import InputError
 from geodtm.ops import get_ops
 from geodtm.ops.plain import PlainOps
+from geodtm.parallel import torch_threads
 
 
 @pytest.fixture(scope="module")
@@ -82,3 +86,33 @@ def test_points_that_are_not_finite_give_indices_in_range():
 def test_an_unknown_backend_lists_the_choices():
     with pytest.raises(InputError, match="fused, pytorch3d"):
         get_ops("faiss")
+
+
+def everything(batch):
+    torch.manual_seed(batch)
+    ops, (query, cloud) = get_ops("fused"), torch.randn(2, batch, 1500, 3)
+    features = torch.randn(batch, 1500, 32, requires_grad=True)
+    found = ops.nearest(query, cloud, 16)
+    pooled = [pool(features, found.index, found.distance_weights()) for pool in (ops.weighted_max, ops.weighted_sum)]
+    return found.index, found.distance, *pooled, *torch.autograd.grad(sum(pooled).sum(), features)
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_two_threads_give_the_results_of_one(batch, two_threads):
+    shared = everything(batch)
+    assert torch.get_num_threads() == 2
+    with torch_threads(1):
+        torch.testing.assert_close(shared, everything(batch))
+
+
+def test_side_threads_and_forked_workers_survive_threaded_kernels(two_threads):
+    ops, cloud = get_ops("fused"), torch.randn(1, 1500, 3)
+    expected = ops.nearest(cloud, cloud, 16).index
+    with ThreadPoolExecutor(2) as pool:
+        found = list(pool.map(lambda _: ops.nearest(cloud, cloud, 16).index, range(2)))
+    found += DataLoader([cloud], None, num_workers=1, collate_fn=neighbours_among_themselves, timeout=60)
+    assert len(found) == 3 and all(torch.equal(index, expected) for index in found)
+
+
+def neighbours_among_themselves(cloud):
+    return get_ops("fused").nearest(cloud, cloud, 16).index

@@ -6,10 +6,13 @@ from geodtm import Frame
 from geodtm.geometry.cameras import project
 from geodtm.geometry.poses import look_at, pose_from, transform, turn
 from geodtm.stages import Target
-from geodtm.stages.alignment import Level, align, measure_fit
+from geodtm.stages.alignment import Level, align, information, measure_fit
+from geodtm.stages.confidence import looseness
 from geodtm.stages.crop import BallCrop, BoxCrop, CubeCrop
 from geodtm.stages.motion import VelocityMotion
 from geodtm.stages.odometry import Odometry
+from geodtm.stages.pose_graph import PoseGraph
+from geodtm.stages.recovery import continued_share
 from geodtm.stages.resting import RestingTest
 from geodtm.stages.surface import Surface
 from geodtm.synthetic.meshes import box_projection, painted
@@ -127,3 +130,31 @@ def test_rest_is_given_up_for_steady_creep_but_not_for_jitter_and_regained_slowl
         verdicts.append(test.judge(camera, pose, pose, merit_lost=0))
     assert all(verdicts[:6]) and not any(verdicts[6:15]) and verdicts[-1]
     assert not test.judge(camera, pose, pose, merit_lost=0.2)
+
+
+def test_a_face_is_told_from_a_wall_that_it_also_fits():
+    facing = pose_from(turn([0.2, 0, 0]), POSE[:3, 3])
+    surface = remembered(picture((cuboid(SIZE), facing)), facing)
+    for size, continued in [(SIZE, 0), ([2, 2, SIZE[2]], 1)]:
+        seen = view(picture((cuboid(size), facing)))
+        assert measure_fit(surface.surfels, seen, facing, 0.004).matched > 0.9
+        assert continued_share(surface, seen, facing) == pytest.approx(continued, abs=0.1)
+
+
+def test_the_pose_graph_takes_the_error_out_of_a_keyframe():
+    graph, poses = PoseGraph(0.25), [POSE @ pose_from(turn([0, angle, 0])) for angle in (0, 0.45, -0.5)]
+    errors_in = [np.eye(4), np.eye(4), pose_from(turn([0.05, 0.06, -0.04]), [0.004, 0, -0.005])]
+    for pose, error in zip(poses, errors_in):
+        seen = view(picture((cuboid(SIZE), pose)))
+        assert graph.wants(pose @ error)
+        corrections = graph.add(Surface(SIZE, 0.2).candidates(seen, pose @ error)[1], seen, pose @ error, 0.3)
+    assert np.less(errors(corrections, np.array(errors_in)), [[1], [0.2]]).all()
+    assert not graph.wants(POSE) and graph.nearest(poses[2]) == 2
+
+
+def test_the_turn_of_a_plain_cylinder_is_loose_and_a_boxs_is_not():
+    can, found = lathed([0, 0.04, 0.04, 0], [-0.06, -0.06, 0.06, 0.06]), []
+    for shape in (can, cuboid(SIZE)):
+        frame = picture((shape, POSE))
+        found.append(looseness(information(remembered(frame).surfels, view(frame), POSE, 0.25, LEVELS[-1])))
+    assert found[0] > 1 > found[1]

@@ -12,6 +12,7 @@ from geodtm.config import compose, differences, resolve
 from geodtm.geometry.boxes import corners
 from geodtm.geometry.poses import pose_from, transform, turn
 from geodtm.stages import Prior, Truth
+from geodtm.stages.aids import TurnFit
 from geodtm.stages.captra.losses import PointOutputs, captra_losses
 from geodtm.stages.captra.solve import mean_rotation, rotation_from, scale_and_translation, shares
 from geodtm.stages.records import Example
@@ -52,7 +53,7 @@ def test_the_paper_size_has_the_published_widths():
 
 def test_dense_fusion_equals_its_definition():
     fusion, points, colours, anchors = (
-        DenseFusion(5, [4, 6, 7, 8, 9]),
+        DenseFusion(5, [4, 6, 7, 8, 9], learnt_pooling=False),
         torch.randn(1, 11, 3),
         torch.randn(1, 11, 5),
         torch.randn(1, 3, 3),
@@ -88,7 +89,9 @@ def six_pack_terms(claimed, symmetric=False):
 
 def pair_losses(outputs, truths, symmetric):
     clip = [example(pose, symmetric) for pose in truths]
-    return six_pack_losses(outputs, Prior.join([one.prior for one in clip]), Truth.join([one.truth for one in clip]), 2)
+    return six_pack_losses(
+        outputs, Prior.join([one.prior for one in clip]), Truth.join([one.truth for one in clip]), 2, 0.2
+    )
 
 
 def test_six_pack_losses_by_hand():
@@ -149,7 +152,7 @@ def test_captra_scale_cannot_run_away_and_an_empty_crop_is_reported(tabletop):
     frames = [*sequence, geodtm.Frame(sequence.frame(0).rgb, np.zeros((240, 320)), sequence.intrinsics)]
     estimates = follow(geodtm.Tracker(pipeline), sequence, frames)
     ratios = [np.linalg.norm(estimate.size) / np.linalg.norm(estimates[0].size) for estimate in estimates]
-    assert np.abs(np.log(ratios)).max() == pytest.approx(np.log(1.3), abs=1e-4)
+    assert np.abs(np.log(ratios)).max() == pytest.approx(np.log(1.08), abs=1e-4)
     assert [estimate.status for estimate in estimates[-2:]] == ["tracked", "lost"]
 
 
@@ -174,12 +177,40 @@ def test_the_paper_size_takes_a_step_and_tracks(tabletop, tmp_path, cli, name):
 
 
 @pytest.mark.parametrize("name", HOSTS)
-def test_the_shipped_weights_beat_never_moving(name, unseen_tabletop):
+def test_the_shipped_weights_beat_never_moving(name, unseen_tabletop, tossed):
     found, floor = (
         geodtm.evaluate(geodtm.Tracker.from_config(one, ["ops=fused"]).spawn, unseen_tabletop).overall
         for one in (name, "hold")
     )
     assert found["10deg10cm"] > floor["10deg10cm"] + 20 and found["translation_cm"] < floor["translation_cm"] / 3
+    found, floor = (
+        geodtm.evaluate(geodtm.Tracker.from_config(one, ["ops=fused"]).spawn, tossed, "six_pack").overall
+        for one in (name, "hold")
+    )
+    assert found["miou"] > floor["miou"] + 10
+
+
+def test_the_category_picks_the_weights_and_an_unseen_one_is_refused(tossed):
+    tracker, frame, truth = geodtm.Tracker.from_config("captra"), tossed[0].frame(0), tossed[0].objects[0]
+    known = []
+    for category in ("shoe", "mug", "bag"):
+        tracker.start(frame, pose=truth.poses[0], size=truth.size, category=category)
+        known.append(len(tracker.pipeline.categories))
+    assert known == [3, 6, 3]
+    for category, message in [("teapot", "never saw the category 'teapot'.* mug, shoe"), (None, "need the object's")]:
+        with pytest.raises(geodtm.InputError, match=message):
+            tracker.start(frame, pose=truth.poses[0], size=truth.size, category=category)
+
+
+@pytest.mark.parametrize("symmetric", [False, True])
+def test_the_turn_fit_recovers_the_turn_that_its_offsets_describe(symmetric):
+    points, normals = torch.randn(1, 50, 3), torch.nn.functional.normalize(torch.randn(1, 50, 3), dim=2)
+    twist, fit = tensor([[[0.02, 0.03, -0.01]]]), TurnFit(4, 8)
+    offsets = torch.cat([torch.linalg.cross(twist, points) + 0.1, torch.linalg.cross(twist, normals)], 2)
+    fit.layers.register_forward_hook(lambda *_: torch.cat([5 * offsets, torch.zeros(1, 50, 7)], 2))
+    frame = geodtm.FrameFeatures(points, torch.zeros(1, 50, 4), normals=normals)
+    found = fit(frame.point_features, frame, torch.tensor([symmetric]))
+    np.testing.assert_allclose(found[0], turn([0.02, 0.03 * (not symmetric), -0.01]), atol=2e-4)
 
 
 @pytest.fixture(scope="module")

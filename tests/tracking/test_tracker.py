@@ -172,6 +172,25 @@ def test_any_frame_at_all_gives_a_rigid_pose(realtime, moving_clips, seed):
         assert np.isfinite(estimate.pose).all() and 0 <= estimate.confidence <= 1
 
 
+@pytest.mark.parametrize("name", ["realtime", "six_pack_dtm", "captra_dtm"])
+def test_tracking_makes_no_tensor_on_the_default_device(tossed, name):
+    """One that did would be on the wrong one with `device=cuda`."""
+    tracker, truth = Tracker.from_config(name, ["ops=fused"]), tossed[0].objects[0]
+    frames, start = list(tossed[0])[:3], {"pose": truth.poses[0], "size": truth.size, "category": truth.category}
+    expected = poses_of(follow(tracker, tossed[0], frames, **start))
+    with torch.device("meta"):
+        assert_same_poses(poses_of(follow(tracker, tossed[0], frames, **start)), expected)
+
+
+def test_the_callers_thread_count_comes_back(realtime, moving_clips, two_threads):
+    follow(realtime, moving_clips[0], list(moving_clips[0])[:2])
+    assert torch.get_num_threads() == 2
+
+
+def test_confidence_stays_level_while_a_visible_object_turns(realtime, moving_clips):
+    assert np.percentile([estimate.confidence for clip in moving_clips for estimate in follow(realtime, clip)], 5) > 0.9
+
+
 def test_a_step_needs_a_start(realtime, moving_clips):
     with pytest.raises(geodtm.InputError, match=r"start\(\)"):
         realtime.spawn().step(moving_clips[0].frame(0))

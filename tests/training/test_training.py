@@ -8,11 +8,13 @@ from support import QUICK_TRAINING, box_distance, errors, follow, poses_of, torc
 
 import geodtm
 from geodtm.config import compose, resolve
+from geodtm.parallel import torch_threads
 from geodtm.tracking.pipeline import Pipeline
 from geodtm.tracking.weights import read_header
 from geodtm.training.clips import ClipBatches
 from geodtm.training.learner import Learner, clip_losses
 from geodtm.training.settings import Settings
+from geodtm.training.soap import Soap
 from geodtm.training.windows import store_windows
 
 LEARNT = ["realtime", "six_pack", "six_pack_dtm", "captra", "captra_dtm"]
@@ -132,6 +134,41 @@ def test_two_processes_train_together(tabletop, tmp_path, cli):
     one, two = (load_file(tmp_path / out / "weights.safetensors")["head.segment.weight"] for out in ("one", "two"))
     assert 0 < (one - two).abs().max() < 0.02
     assert read_header(tmp_path / "two/weights.safetensors")["step"] == 2
+
+
+def test_a_loader_worker_changes_nothing(tabletop, tmp_path, cli):
+    arguments = "train", tabletop, "--cache", tmp_path / "cache", *QUICK_TRAINING, "--out"
+    cli(*arguments, tmp_path / "one")
+    with torch_threads(2):
+        cli(*arguments, tmp_path / "two")
+    torch.testing.assert_close(*(load_file(tmp_path / out / "weights.safetensors") for out in ("one", "two")))
+
+
+def test_soap_solves_a_badly_conditioned_problem_that_adam_does_not():
+    mixing = torch.linalg.qr(torch.randn(8, 8))[0] * torch.logspace(0, -2, 8)
+    inputs, wanted, misses = torch.randn(64, 8) @ mixing.T, torch.randn(4, 8), []
+    for kind in (Soap, torch.optim.Adam):
+        weight = torch.zeros(4, 8, requires_grad=True)
+        optimiser = kind([weight], lr=0.05)
+        for _ in range(200):
+            optimiser.zero_grad()
+            (inputs @ (weight - wanted).T).square().mean().backward()
+            optimiser.step()
+        misses.append((weight - wanted).norm().item())
+    assert misses[0] < misses[1] / 4
+
+
+@pytest.mark.parametrize("name", LEARNT)
+def test_training_keeps_to_the_networks_device(tabletop, tmp_path, name, monkeypatch):
+    """Like a GPU's, tensors on the meta device refuse to mix with the CPU's."""
+    pipeline, batches = prepared(name, tabletop, tmp_path, ["history=fifo"])
+    clip = [example.converted(lambda values: values.to("meta")) for example in batches[0]]
+    if torch.__version__ < "2.3":
+        pytest.skip("this torch has too few meta kernels")
+    monkeypatch.setattr(torch, "equal", lambda *_: True)  # they hold no values to compare
+    loss = sum(clip_losses(pipeline.network.to("meta"), clip, encode_history=True).values())
+    loss.backward()
+    assert loss.is_meta and all(weight.grad.is_meta for weight in pipeline.network.parameters())
 
 
 def test_what_cannot_be_trained_says_why(tabletop, tmp_path, cli):

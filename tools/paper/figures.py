@@ -9,8 +9,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from geodtm.data.discovery import open_split
-from geodtm.data.options import ReadOptions, split_overrides
 from geodtm.evaluation.report import OCCLUSION_LEVELS
 from geodtm.evaluation.runner import noisy_start, start_frames
 from geodtm.geometry.boxes import EDGES, corners
@@ -22,7 +20,7 @@ from geodtm.starting import EmptyStartError
 from geodtm.tracking import Tracker
 from geodtm.visualization.plots import save_figure
 from paper.plan import HISTORY, Study
-from paper.running import PROTOCOL, Result, source_of
+from paper.running import PROTOCOL, Result, scored_clips, source_of
 from paper.tables import METRICS, by_label, values
 
 _EXAMPLES, _CLIPS_SEARCHED = 3, 50
@@ -69,10 +67,9 @@ def _history(rows: dict[str, list[Result]]) -> Figure:
 
 def _boxes(study: Study, results: Sequence[Result]) -> Figure:
     """True boxes in green, and predicted ones in red. The frames are chosen by the truth alone."""
-    options = ReadOptions(cache=study.out / "cache", overrides=split_overrides(study.overrides)[1])
     candidates = [
         (clip, track, first, first + _EARLIEST + int(np.nanargmin(gaps)))
-        for clip in open_split(study.data, study.split, options)[:_CLIPS_SEARCHED]
+        for clip in scored_clips(study)[:_CLIPS_SEARCHED]
         for track, first in start_frames(clip, study.category)
         if np.isfinite(
             gaps := np.where(track.known, np.abs(track.visibility - _SHOWN_VISIBILITY), np.nan)[first + _EARLIEST :]

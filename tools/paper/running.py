@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from geodtm.config import compose, resolve
-from geodtm.data.discovery import open_training_splits
+from geodtm.data.discovery import open_split, open_training_splits
 from geodtm.data.options import ReadOptions, split_overrides
 from geodtm.errors import InputError
 from geodtm.files import read_json, write_json
+from geodtm.records import Sequence as Clip
 from geodtm.synthetic.dataset import generate
 from geodtm.tracking.weights import WEIGHTS_FILE, read_header
 from geodtm.training.train import train
@@ -59,6 +60,11 @@ def finished(study: Study) -> list[Result]:
         for run in chosen_runs(list(EXPERIMENTS), _MOST_SEEDS)
         if (path := _scores(study, run) / METRICS_FILE).exists()
     ]
+
+
+def scored_clips(study: Study) -> list[Clip]:
+    options = ReadOptions(cache=study.out / "cache", overrides=split_overrides(study.overrides)[1])
+    return open_split(study.data, study.split, options)
 
 
 def source_of(study: Study, run: Run) -> str:

@@ -6,13 +6,14 @@ import csv
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from statistics import fmean, stdev
+from statistics import fmean, median, stdev
 from typing import Any
 
 from geodtm.evaluation.report import OCCLUSION_LEVELS
 from geodtm.files import as_cell
 from paper.plan import EXPERIMENTS, HOSTS, Study
-from paper.running import Result
+from paper.reliance import TURN_DEG, followed_degrees
+from paper.running import Result, scored_clips, source_of
 
 Table = list[list[str]]
 METRICS = {
@@ -49,6 +50,16 @@ def write_tables(study: Study, results: Sequence[Result]) -> None:
     for name, table in tables.items():
         if len(table) > 1:
             _write(study.report / name, table)
+
+
+def write_reliance(study: Study, results: Sequence[Result]) -> None:
+    table, clips = [["Tracker", "Objects", f"Follows a history turned by {TURN_DEG}° by (°)"]], scored_clips(study)
+    for result in results:
+        wanted = result.run.seed == 0 and result.run.pipeline.endswith("_dtm")
+        if wanted and (degrees := followed_degrees(source_of(study, result.run), clips, study.category)):
+            table.append([result.run.label, str(len(degrees)), f"{median(degrees):.1f}"])
+    if len(table) > 1:
+        _write(study.report / "reliance", table)
 
 
 def by_label(results: Sequence[Result], experiment: str) -> dict[str, list[Result]]:

@@ -57,7 +57,7 @@ def six_pack_losses(
         "centre": length(canonical.mean(1)),
         "rotation": 2 * torch.where(prior.symmetric, axis, whole).clamp(max=0.999).asin(),
         "surface": (length(canonical) - SPHERE_RADIUS * unit).abs(),
-        "separation": crowding[:, ~torch.eye(count, dtype=torch.bool, device=crowding.device)],
+        "separation": crowding.triu(1) * (2 * count / (count - 1)),  # so that the mean is over distinct pairs
     }
     return {name: _WEIGHTS.get(name, rotation_weight) * term.mean() for name, term in terms.items()}
 
