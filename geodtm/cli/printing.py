@@ -9,8 +9,7 @@ if TYPE_CHECKING:
     from geodtm.evaluation import Report
     from geodtm.workflows.track import TrackSummary
 
-_COLUMNS = {
-    "frames": "frames",
+METRICS = {
     "5deg5cm": "5°5cm",
     "10deg10cm": "10°10cm",
     "miou": "mIoU",
@@ -18,6 +17,7 @@ _COLUMNS = {
     "translation_cm": "T (cm)",
     "scale_cm": "S (cm)",
 }
+_COLUMNS = {"frames": "frames", **METRICS}
 
 
 def describe_track(summary: TrackSummary) -> str:

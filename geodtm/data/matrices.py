@@ -28,6 +28,8 @@ def read_matrix(path: Path, expected: str, max_bytes: int = _MAX_BYTES) -> np.nd
             text = text.replace(",", ".")
         lines = [re.sub("[,;]", " ", line).split() for line in text.replace("]", "\n").splitlines()]
         rows = [[float(word) for word in line] for line in lines if line]
+        if not rows:
+            raise ValueError("it holds no numbers")
         if len({len(row) for row in rows}) != 1:
             raise ValueError(f"its rows have {[len(row) for row in rows[:9]]} numbers (use decimal points, not commas)")
     return np.array(rows)

@@ -41,7 +41,8 @@ class TurnFit(nn.Module):
     def __init__(self, channels: int, hidden: int) -> None:
         super().__init__()
         self.layers = mlp(channels + 3, hidden, hidden, 13)
-        for layer in self.layers[:-1:2]:
+        for layer in list(self.layers)[:-1:2]:
+            assert isinstance(layer, nn.Linear)
             nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
 
     def forward(self, features: Tensor, frame: FrameFeatures, symmetric: Tensor) -> Tensor:
@@ -58,8 +59,7 @@ class TurnFit(nn.Module):
             rows = torch.cat([shifts, levers], 4).flatten(1, 3)
             weighted = (nn.functional.softplus(trust) * (3 * relevance).softmax(1)).flatten(1)[:, None] * rows.mT
             damping = 1e-3 * torch.eye(6, device=points.device)
-            twist = torch.linalg.solve(weighted @ rows + damping, weighted @ (0.2 * offsets).flatten(1)[..., None])[
-                ..., 0
-            ]
+            pull = weighted @ (0.2 * offsets).flatten(1)[..., None]
+            twist = torch.linalg.solve(weighted @ rows + damping, pull)[..., 0]
             spin = symmetric[:, None] & (torch.arange(6, device=points.device) == 4)
             return small_motion(twist.masked_fill(spin, 0))[:, :3, :3]

@@ -84,7 +84,7 @@ def _shoe(rng: np.random.Generator) -> list[Surface]:
     """From slipper to boot, flat or heeled, left or right: cross-sections from heel to toe."""
     along = (1 - np.cos(np.linspace(0, np.pi, 22))) / 2
 
-    def profile(places: list[float], values: list[float]) -> np.ndarray:
+    def profile(places: list[float], values: list[float] | np.ndarray) -> np.ndarray:
         return PchipInterpolator([0, *places, 1], values)(along)
 
     collar = rng.uniform(0.2, 0.4) if rng.random() < 0.75 else rng.uniform(0.45, 0.9)
@@ -127,7 +127,7 @@ def _bag(rng: np.random.Generator) -> list[Surface]:
     parts = [replace(body, vertices=points * (1 + rng.uniform(0, 0.025) * creases))]
     angle = np.linspace(0, np.pi, 9)
     span, reach = rng.uniform(0.12, 0.3), rng.uniform(0.25, 0.45) if kind == 3 else rng.uniform(0.08, 0.2)
-    for side in [[0], [], [0], [-0.15, 0.15]][kind]:
+    for side in ((0,), (), (0,), (-0.15, 0.15))[kind]:
         loop = [span * np.cos(angle), 0.45 * height + reach * np.sin(angle) ** 0.7, side * depth + 0 * angle]
         parts.append(tube(np.stack(loop, axis=1), rng.uniform(0.015, 0.035)))
     for side in [-0.2, 0.2] * int(kind == 2):

@@ -26,7 +26,7 @@ class Recipe(ABC):
     frames: int
     width: int
     height: int
-    focal: list[float]
+    focal: tuple[float, float]
     meshes: str | None
     categories: Sequence[str]
     plain_share: float

@@ -30,9 +30,9 @@ class TossedRecipe(Recipe):
     resting: list[int]
     thrown: list[int]
     category_share: float
-    longest_edge: list[float]
+    longest_edge: tuple[float, float]
     distance: list[float]
-    camera_travel: list[float]
+    camera_travel: tuple[float, float]
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -207,7 +207,12 @@ def test_frame_times_are_read_and_checked(tmp_path, moving_clips):
     folder = layouts.write_plain(tmp_path / "timed", moving_clips[0])
     (folder / "frame_times.txt").write_bytes("\ufeff# seconds\r\n0\r\n0.04\r\n\r\n0.12\r\n0.16".encode())
     assert [frame.timestamp for frame in open_dataset(folder)[0]] == [0, 0.04, 0.12, 0.16]
-    for text, cause in [("0 1 2", "holds 3 numbers"), ("0 2 1 3", "go backwards"), ("0 1 nan 3", "not finite")]:
+    for text, cause in [
+        ("0 1 2", "holds 3 numbers"),
+        ("", "no numbers"),
+        ("0 2 1 3", "go backwards"),
+        ("0 1 nan 3", "not finite"),
+    ]:
         (folder / "frame_times.txt").write_text(text)
         with pytest.raises(InputError, match=cause):
             open_dataset(folder)

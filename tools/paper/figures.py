@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from geodtm.cli.printing import METRICS
 from geodtm.evaluation.report import OCCLUSION_LEVELS
 from geodtm.evaluation.runner import noisy_start, start_frames
 from geodtm.geometry.boxes import EDGES, corners
@@ -21,7 +22,7 @@ from geodtm.tracking import Tracker
 from geodtm.visualization.plots import save_figure
 from paper.plan import HISTORY, Study
 from paper.running import PROTOCOL, Result, scored_clips, source_of
-from paper.tables import METRICS, by_label, values
+from paper.tables import by_label, values
 
 _EXAMPLES, _CLIPS_SEARCHED = 3, 50
 _SHOWN_VISIBILITY, _EARLIEST = 0.45, 6  # of the frame shown, and the frames tracked before it

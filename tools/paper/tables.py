@@ -9,6 +9,7 @@ from pathlib import Path
 from statistics import fmean, median, stdev
 from typing import Any
 
+from geodtm.cli.printing import METRICS
 from geodtm.evaluation.report import OCCLUSION_LEVELS
 from geodtm.files import as_cell
 from paper.plan import EXPERIMENTS, HOSTS, Study
@@ -16,14 +17,6 @@ from paper.reliance import TURN_DEG, followed_degrees
 from paper.running import Result, scored_clips, source_of
 
 Table = list[list[str]]
-METRICS = {
-    "5deg5cm": "5°5cm",
-    "10deg10cm": "10°10cm",
-    "miou": "mIoU",
-    "rotation_deg": "R (°)",
-    "translation_cm": "T (cm)",
-    "scale_cm": "S (cm)",
-}
 _GROUPS = ("overall", "still", "moving")
 _LATEX = {
     "\\": r"\textbackslash{}",

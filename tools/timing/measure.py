@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,15 +19,13 @@ Table = Iterable[list[str]]  # the header first
 _STATUS = Path("/proc/self/status")
 
 
-def race(calls: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """Each call's median milliseconds, after one call to warm up. They take turns, so they meet the same load."""
+def race(calls: Mapping[str, Callable[[], object]], rounds: int, repeats: int = 1) -> dict[str, float]:
+    """Each call's median milliseconds, after a round to warm up. They take turns, so they meet the same load."""
     times: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds + 1):
         for name, call in calls.items():
-            began = time.perf_counter()
-            call()
-            times[name].append(1000 * (time.perf_counter() - began))
-    return {name: median(found[1:]) for name, found in times.items()}
+            times[name] += timeit.repeat(call, repeat=repeats, number=1)
+    return {name: 1000 * median(found[repeats:]) for name, found in times.items()}
 
 
 def peak_mb(call: Callable[[], object]) -> float:

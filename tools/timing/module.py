@@ -104,5 +104,5 @@ def search() -> Table:
             "fused": partial(get_ops("fused").nearest, query, cloud, 16),
         }
         slow = [calls.pop("PyTorch3D")] if count > 16384 else []  # it compares every pair
-        *peers, ours = race(calls, 3 + 40000 // count).values()
+        *peers, ours = race(calls, 3, 1 + 20000 // count).values()
         yield [f"{count:,}", *[""] * len(slow), *map(figure, [*peers, ours]), f"{min(peers) / ours:.1f}×"]
