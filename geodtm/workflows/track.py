@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections import abc, deque
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections import abc
 from contextlib import ExitStack, closing
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -17,19 +17,18 @@ from geodtm.errors import InputError
 from geodtm.files import read_json, write_json
 from geodtm.optional import import_rerun
 from geodtm.parallel import progress
-from geodtm.records import Estimate, Frame, Sequence
+from geodtm.records import Estimate, Sequence
 from geodtm.tracking import Tracker
 from geodtm.tracking.masks import id_in_box
-from geodtm.visualization import draw
 from geodtm.visualization.rerun_log import RerunLog
 from geodtm.visualization.video import VideoWriter
+from geodtm.workflows.feed import Feed, checked_mask
 from geodtm.workflows.outputs import check_free, clear
 from geodtm.workflows.subjects import Subject
 
 RUN_FILE, RUN_FORMAT = "run.json", ("geodtm-track", 1)
 VIDEO_FILE, CONFIG_FILE, RERUN_FILE = "overlay.mp4", "config.yaml", "recording.rrd"
 PLOT_FILE, SURFACE_FILE = "trajectory.png", "surface.ply"
-_FRAMES_IN_FLIGHT = 4
 _USUAL_RATE = 30.0
 
 
@@ -75,19 +74,17 @@ def track_sequence(
     writers = [TrackWriter(out / one.folder) for one in followed]
     summary = TrackSummary(lost={one.subject.name: 0 for one in followed}, masked=any(one.mask_id for one in followed))
     begin, seconds = min(subject.first for subject in subjects), []
-    shown, clock, rate = sequence.frame(begin), 0.0, _frame_rate(sequence, begin)
+    clock, rate = 0.0, _frame_rate(sequence, begin)
     with ExitStack() as stack:
-        overlay = stack.enter_context(closing(VideoWriter(out / VIDEO_FILE, rate)))
-        painter, painting = stack.enter_context(ThreadPoolExecutor(1)), deque[Future]()
+        overlay = VideoWriter(out / VIDEO_FILE, rate) if video else None
+        feed = stack.enter_context(closing(Feed(sequence, begin, summary.masked, overlay)))
         log = stack.enter_context(closing(RerunLog(out / RERUN_FILE))) if rerun else None
-        inputs = stack.enter_context(closing(_read_ahead(sequence, begin, shown.depth.shape, summary.masked)))
-        for index, reading in enumerate(progress(inputs, "Tracking", len(sequence) - begin), begin):
+        for index in progress(range(begin, len(sequence)), "Tracking"):
             try:
-                frame, ids = reading.result()
+                frame, ids = feed.take(index)
             except InputError as error:
                 warn(f"Frame {sequence.frame_names[index]} is marked lost: {error}")
                 frame, summary.unreadable = None, summary.unreadable + 1
-            shown = frame or shown
             clock = frame.timestamp if frame and frame.timestamp is not None else clock + (index > begin) / rate
             active = [(one, writer) for one, writer in zip(followed, writers) if index >= one.subject.first]
             for one, writer in active:
@@ -100,12 +97,9 @@ def track_sequence(
                     seconds.append(time.perf_counter() - began)
                 summary.lost[one.subject.name] += one.estimate.status == "lost"
                 writer.write(sequence.frame_names[index], clock, one.estimate)
-            if video:
-                painting.append(painter.submit(_paint, overlay, shown, [one.estimate for one, _ in active]))
-            while len(painting) > (_FRAMES_IN_FLIGHT if index + 1 < len(sequence) else 0):
-                painting.popleft().result()
-            if log is not None:
-                log.log_frame(index, shown)
+            feed.paint([one.estimate for one, _ in active])
+            if log is not None and frame is not None:
+                log.log_frame(index, deepcopy(frame))  # Rerun writes later, when the feed has reused the arrays
                 for one, _ in active:
                     log.log_object(one.subject.name, one.estimate, one.tracker.history_points())
     for one in followed:
@@ -134,7 +128,7 @@ def _start(tracker: Tracker, sequence: Sequence, subject: Subject, folder: str) 
         ) from error
     later = range(subject.first + 1, len(sequence))
     if tracker.pipeline.loop.masks and sequence.has_mask(subject.first) and any(map(sequence.has_mask, later)):
-        mask_id = id_in_box(frame, _checked_mask(sequence, subject.first, frame), estimate)
+        mask_id = id_in_box(frame, checked_mask(sequence, subject.first, frame), estimate)
     return _Followed(subject, tracker, estimate, mask_id, folder)
 
 
@@ -156,10 +150,6 @@ def _describe_run(out: Path, tracker: Tracker, sequence: Sequence, followed: lis
     (out / CONFIG_FILE).write_text(to_yaml(tracker.pipeline.config), encoding="utf-8")
 
 
-def _paint(overlay: VideoWriter, frame: Frame, estimates: list[Estimate]) -> None:
-    overlay.write(draw(frame, estimates))
-
-
 def _finish(folder: Path, tracker: Tracker) -> None:
     from geodtm.visualization.plots import plot_track  # Matplotlib is slow to import, and the poses come first
 
@@ -173,32 +163,3 @@ def _frame_rate(sequence: Sequence, begin: int) -> float:
     if None in times or len(times) < 2:
         return _USUAL_RATE
     return float(np.clip(1 / max(np.median(np.diff(np.array(times))), 1e-3), 1, 120))
-
-
-def _checked_mask(sequence: Sequence, index: int, frame: Frame) -> np.ndarray:
-    ids = sequence.mask(index)
-    if ids.shape != frame.depth.shape:
-        raise InputError(
-            f"The mask of frame {sequence.frame_names[index]} in {sequence.path} differs in size from its colour image."
-        )
-    return ids
-
-
-def _read_ahead(
-    sequence: Sequence, begin: int, shape: tuple[int, ...], masks: bool
-) -> abc.Generator[Future, None, None]:
-    """Each frame and its mask, decoded in another thread while the caller works."""
-
-    def read(index: int) -> tuple[Frame, np.ndarray | None]:
-        frame = sequence.frame(index)
-        if frame.depth.shape != shape:
-            raise InputError("Its images differ in size from the first frame's.")
-        return frame, _checked_mask(sequence, index, frame) if masks and sequence.has_mask(index) else None
-
-    with ThreadPoolExecutor(1) as reader:
-        pending: deque[Future] = deque()
-        for index in range(begin, len(sequence)):
-            pending.append(reader.submit(read, index))
-            if len(pending) > _FRAMES_IN_FLIGHT:
-                yield pending.popleft()
-        yield from pending

@@ -1,6 +1,8 @@
 import csv
 import json
 import shutil
+from contextlib import closing
+from types import SimpleNamespace
 
 import imageio_ffmpeg
 import layouts
@@ -11,7 +13,9 @@ from scipy.spatial.transform import Rotation
 from support import assert_same_poses, errors, follow, poses_of, run_python
 
 import geodtm
+from geodtm.visualization.video import VideoWriter
 from geodtm.workflows.demo import run_demo
+from geodtm.workflows.feed import Feed
 
 
 @pytest.fixture
@@ -109,6 +113,22 @@ def test_an_interrupted_run_leaves_whole_files(tmp_path, cli, command, monkeypat
     cli(*command, status=status)
     assert len(written(tmp_path / "out")) == len(table(tmp_path / "out")) == 2
     assert len(list(imageio_ffmpeg.read_frames(str(tmp_path / "out/overlay.mp4")))) == 1 + 2
+
+
+@pytest.mark.parametrize("platform", ["linux", "darwin"])
+def test_the_feed_gives_and_paints_every_frame_in_order(tmp_path, moving_clips, monkeypatch, platform):
+    monkeypatch.setattr("geodtm.workflows.feed.sys", SimpleNamespace(platform=platform))
+    clip = moving_clips[0]
+    with closing(Feed(clip, 2, True, VideoWriter(tmp_path / "video.mp4"))) as feed:
+        for index in range(2, len(clip)):
+            frame, ids = feed.take(index)
+            expected = clip.frame(index), clip.mask(index)
+            np.testing.assert_equal((vars(frame), ids), (vars(expected[0]), expected[1]))
+            feed.paint([])
+    _, *pictures = imageio_ffmpeg.read_frames(str(tmp_path / "video.mp4"))
+    small = np.array([frame.rgb.ravel()[::31] for frame in clip], float)
+    shown = [np.abs(small - np.frombuffer(picture, np.uint8)[::31]).mean(1).argmin() for picture in pictures]
+    assert shown == list(range(2, len(clip)))
 
 
 def test_frame_names_stay_text(tmp_path, cli, command):
