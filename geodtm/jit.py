@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
 import logging
 import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
+from importlib import import_module
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
@@ -48,6 +51,15 @@ def usable_threads() -> int:
     return min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
 
 
+@cache
+def _prefer_openmp() -> None:
+    """It shares torch's threads, whereas TBB's would compete with them. NUMBA_THREADING_LAYER still decides."""
+    numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]  # type: ignore[attr-defined]
+    with suppress(ImportError, AttributeError):
+        # LLVM's runtime would print that Numba calls a deprecated routine.
+        ctypes.CDLL(import_module("numba.np.ufunc.omppool").__file__).kmp_set_warnings_off()
+
+
 class Divisible:
     """A kernel with a `prange` loop, called with the number of threads first. Each form compiles when it is needed."""
 
@@ -62,6 +74,7 @@ class Divisible:
             return self._serial(*arguments)
         # Numba and torch may share one OpenMP runtime, whose count Numba overwrites when it starts.
         before = torch.get_num_threads()
+        _prefer_openmp()
         numba.set_num_threads(threads)
         try:
             self._threaded(*arguments)

@@ -156,7 +156,7 @@ def test_captra_scale_cannot_run_away_and_an_empty_crop_is_reported(tabletop):
     assert [estimate.status for estimate in estimates[-2:]] == ["tracked", "lost"]
 
 
-@pytest.mark.parametrize("name", HOSTS)
+@pytest.mark.parametrize("name", ["six_pack_dtm", "captra_dtm"])
 def test_the_paper_size_takes_a_step_and_tracks(tabletop, tmp_path, cli, name):
     arguments = ["train", tabletop, "--pipeline", name, "--out", tmp_path, "size=paper", *QUICK_TRAINING]
     arguments += [

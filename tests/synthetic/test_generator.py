@@ -118,7 +118,7 @@ def test_clips_of_other_settings_are_never_mixed_in(tmp_path, cli):
     ("override", "message"),
     [
         ("frame=3", "frames"),
-        ("width=100000", "limits"),
+        ("width=100000", "limit is 4096"),
         ("distance=[3,1]", "range"),
         ("categories=[hat]", "laptop"),
         ("noise=loud", "float"),

@@ -106,7 +106,7 @@ def test_a_stage_of_ones_own_in_yaml(tmp_path, own_stages, moving_clips):
 
 
 def test_the_loop_hosts_two_branches_start_passes_and_state(own_stages, moving_clips):
-    config = compose("pipelines", "captra", ["loop.start_passes=4", "loop.passes=2"])
+    config = compose("pipelines", "captra", ["loop.start_passes=4", "loop.passes=2", "motion=none"])
     pipeline = Pipeline({**config, "head": {"_target_": "own_stages.Scripted"}})
     poses = poses_of(follow(Tracker(pipeline), moving_clips[0], list(moving_clips[0])[:3]))
     np.testing.assert_allclose(
