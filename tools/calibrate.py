@@ -30,7 +30,9 @@ def observed(tracker: geodtm.Tracker, clips: list[Sequence]) -> tuple[np.ndarray
     refinement.confidence = lambda cues: latest.append(cues) or judge(cues)
     for clip in clips:
         for truth, first in start_frames(clip, None):
-            tracker.start(clip.frame(first), pose=truth.poses[first], size=truth.size)
+            tracker.start(
+                clip.frame(first), pose=truth.poses[first], size=truth.size, symmetry_axis=truth.symmetry_axis
+            )
             for index in range(first + 1, len(clip)):
                 estimate = tracker.step(clip.frame(index))
                 if estimate.status == "tracked" and truth.known[index]:

@@ -48,10 +48,11 @@ class Doubt:
         return Cues(1.0, fit.contradicted, fit.discoloured_share, math.log1p(self.guessed), min(self.strain, 0.5))
 
 
-def looseness(information: np.ndarray) -> float:
+def looseness(information: np.ndarray, symmetric: bool = False) -> float:
     """The variance of the turn that an alignment's `information` (6, 6) pins least; about 1 where it begins to slip."""
     covariance = np.linalg.inv(information / (information[:3, :3].trace() + 10) + 1e-5 * np.eye(6))
-    return float(np.linalg.eigvalsh(covariance[3:, 3:])[-1]) / 1000
+    turns = np.s_[3 :: 1 + symmetric]  # the spin of a symmetric object, about y, is no error
+    return float(np.linalg.eigvalsh(covariance[turns, turns])[-1]) / 1000
 
 
 def _sigmoid(logit: float) -> float:

@@ -93,10 +93,12 @@ class SurfaceRefinement(Refinement):
         recovery.observe(best.fit, best.look, jumped=not attempts.expected(best))
         if state.presence < _PRESENT:
             return best.pose, state.presence * _LEAST_CONFIDENCE / _PRESENT
-        loose = 0.0
+        loose, symmetric = 0.0, observation.target.symmetric
         if recovery.returning and best is not rest:
-            loose = looseness(information(surface.surfels, best.view, best.pose, surface.diagonal, _PINNING))
-        state.doubt = state.doubt.after(loose, float(rotation_error(best.pose, prediction.pose)))
+            loose = looseness(information(surface.surfels, best.view, best.pose, surface.diagonal, _PINNING), symmetric)
+        state.doubt = state.doubt.after(
+            loose, float(rotation_error(best.pose, prediction.pose, 1 if symmetric else None))
+        )
         # Doubt alone never loses an object that is there, for no search could do better.
         return best.pose, max(self.confidence(state.doubt.cues(best.fit)), _LEAST_CONFIDENCE)
 

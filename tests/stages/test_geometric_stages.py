@@ -156,5 +156,5 @@ def test_the_turn_of_a_plain_cylinder_is_loose_and_a_boxs_is_not():
     can, found = lathed([0, 0.04, 0.04, 0], [-0.06, -0.06, 0.06, 0.06]), []
     for shape in (can, cuboid(SIZE)):
         frame = picture((shape, POSE))
-        found.append(looseness(information(remembered(frame).surfels, view(frame), POSE, 0.25, LEVELS[-1])))
-    assert found[0] > 1 > found[1]
+        found.append(information(remembered(frame).surfels, view(frame), POSE, 0.25, LEVELS[-1]))
+    assert looseness(found[0]) > 1 > max(looseness(found[0], symmetric=True), looseness(found[1]))
