@@ -7,6 +7,7 @@ import os
 import zlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -59,9 +60,9 @@ def evaluate(
         raise InputError(f"The seed is {seed}, but must be 0 or more.")
     parallel = torch.distributed.is_available() and torch.distributed.is_initialized()
     rank, processes = (torch.distributed.get_rank(), torch.distributed.get_world_size()) if parallel else (0, 1)
-    share = list(enumerate(sequences))[rank::processes]
-    jobs = [(make_tracker, sequence, protocol, seed, category) for _, sequence in share]
-    scored = dict(zip((number for number, _ in share), run_jobs(_score_sequence, jobs, "Evaluating", workers)))
+    own = dict(islice(enumerate(sequences), rank, None, processes))
+    jobs = [(make_tracker, sequence, protocol, seed, category) for sequence in own.values()]
+    scored = dict(zip(own, run_jobs(_score_sequence, jobs, "Evaluating", workers)))
     if parallel:
         shares: list[Any] = [None] * processes
         torch.distributed.all_gather_object(shares, scored)

@@ -131,7 +131,7 @@ def _fit(learner: Learner, batches: ClipBatches, monitor: Monitor, device: torch
     processes, rank = int(os.environ.get("WORLD_SIZE", 1)), int(os.environ.get("RANK", 0))
     local = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     on_gpu = device.type == "cuda"
-    # On a CPU, making a batch takes a third of a small network's step, which a second thread barely shortens.
+    # On a CPU, a core is better spent on making batches than on a second thread, which slows a small network.
     threads = torch.get_num_threads()
     workers = min(8, usable_cores() // local - 1) if on_gpu else int(is_small and threads > 1)
     order = range(learner.done * processes + rank, learner.settings.steps * processes, processes)
