@@ -18,6 +18,7 @@ from geodtm.dtm import History
 from geodtm.errors import InputError, unknown
 from geodtm.files import check_version, reading, replacing
 from geodtm.stages import Cropper, Encoder, Head, Motion, Refinement, Temporal
+from geodtm.tracking.migrations import migrated
 
 SUFFIX = ".safetensors"
 WEIGHTS_FILE = f"weights{SUFFIX}"
@@ -37,7 +38,7 @@ def read_header(path: Path, kind: tuple[str, int] = WEIGHTS_FORMAT) -> dict[str,
     with reading(path, "a file that `geodtm train` wrote", SafetensorError), safe_open(str(path), "pt") as file:
         header = json.loads((file.metadata() or {})["geodtm"])
         check_version(path, header, *kind)
-        header["config"], header["categories"] = dict(header["config"]), dict(header["categories"])
+        header["config"], header["categories"] = migrated(dict(header["config"])), dict(header["categories"])
     check_plain(header["config"], path)
     return header
 

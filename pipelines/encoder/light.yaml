@@ -1,4 +1,4 @@
-_target_: geodtm.stages.light_encoder.LightEncoder
+_target_: geodtm.stages.realtime.encoder.LightEncoder
 point_channels: 32
 rgb_channels: 16
 neighbours: 12

@@ -1,4 +1,4 @@
-_target_: geodtm.stages.matching_head.MatchingHead
+_target_: geodtm.stages.realtime.head.MatchingHead
 descriptor: 24
 hidden: 32
 rounds: 3

@@ -12,7 +12,8 @@ from geodtm.parallel import torch_threads
 from geodtm.tracking.pipeline import Pipeline
 from geodtm.tracking.weights import read_header
 from geodtm.training.clips import ClipBatches
-from geodtm.training.learner import Learner, clip_losses
+from geodtm.training.learner import Learner
+from geodtm.training.losses import clip_losses
 from geodtm.training.settings import Settings
 from geodtm.training.soap import Soap
 from geodtm.training.windows import store_windows

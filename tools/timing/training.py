@@ -16,7 +16,7 @@ from geodtm.stages.records import Example
 from geodtm.synthetic.dataset import generate
 from geodtm.tracking.pipeline import Pipeline
 from geodtm.training.clips import ClipBatches
-from geodtm.training.learner import clip_losses
+from geodtm.training.losses import clip_losses
 from geodtm.training.settings import Settings
 from geodtm.training.windows import store_windows
 from timing.literal import LiteralDTM

@@ -1,0 +1,1 @@
+"""The encoder, head and refinement of `realtime`."""
