@@ -49,9 +49,14 @@ def check_version(path: Path, header: Mapping[str, Any], kind: str, version: int
         )
 
 
+def read_text(path: Path) -> str:
+    """UTF-8, with or without the byte order mark that Windows editors add."""
+    return path.read_text(encoding="utf-8-sig")
+
+
 def read_json(path: Path, kind: str, version: int) -> dict[str, Any]:
     with reading(path, f"a '{kind}' JSON file"):
-        content = json.loads(path.read_bytes())
+        content = json.loads(path.read_bytes())  # from bytes, the library itself allows a byte order mark
         check_version(path, content, kind, version)
     return content
 
