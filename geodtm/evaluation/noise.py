@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import Annotated, Literal
 
 import numpy as np
+from pydantic import Field
 
-from geodtm.errors import unknown
+from geodtm.config import Settings
 from geodtm.geometry.poses import pose_from, turn, unit
 
 _SMALLEST_SCALE = 0.3
 
 
-@dataclass(frozen=True)
-class PoseNoise:
+class PoseNoise(Settings):
     """By default, no noise.
 
     Attributes:
@@ -24,17 +24,13 @@ class PoseNoise:
         spread: the deviation of the logarithm of a factor on the angle, and of one on the offset; it fattens tails.
     """
 
-    rotation_deg: float = 0
-    translation_m: float = 0
-    translation_diagonals: float = 0
-    diagonal_m: float = 0
-    size: float = 0
-    spread: float = 0
-    distribution: str = "normal"
-
-    def __post_init__(self) -> None:
-        if self.distribution not in ("normal", "uniform"):
-            raise unknown("distribution", self.distribution, ["normal", "uniform"])
+    rotation_deg: Annotated[float, Field(ge=0, le=360)] = 0
+    translation_m: Annotated[float, Field(ge=0, le=100)] = 0
+    translation_diagonals: Annotated[float, Field(ge=0, le=100)] = 0
+    diagonal_m: Annotated[float, Field(ge=0, le=100)] = 0
+    size: Annotated[float, Field(ge=0, le=5)] = 0
+    spread: Annotated[float, Field(ge=0, le=5)] = 0
+    distribution: Literal["normal", "uniform"] = "normal"
 
     def draw(self, rng: np.random.Generator, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For boxes of `size` (..., 3): errors (..., 4, 4) to compose on the right of poses, and disturbed sizes."""

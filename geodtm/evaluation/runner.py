@@ -6,7 +6,7 @@ import inspect
 import os
 import zlib
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
@@ -71,7 +71,12 @@ def evaluate(
     starts = [failure for outcome in outcomes for failure in outcome.start_failures]
     if starts and all(starts):
         raise InputError(f"No object could be started. {starts[0]}")
-    facts = {"name": protocol, "seed": seed, "start_noise": asdict(PROTOCOLS[protocol]), "masks": protocol == "masks"}
+    facts = {
+        "name": protocol,
+        "seed": seed,
+        "start_noise": PROTOCOLS[protocol].model_dump(),
+        "masks": protocol == "masks",
+    }
     facts.update({key: value for outcome in outcomes for key, value in outcome.notes.items()})
     errors = [error for outcome in outcomes for error in outcome.errors]
     return make_report(errors, category, **facts, tracks=len(starts), failed_starts=sum(map(bool, starts)))

@@ -65,7 +65,7 @@ def own_stages(tmp_path, monkeypatch):
         ("realtime", ["history.lenght=6"], "detach, length, spacing_deg"),
         ("realtime", ["+crop.radius=1"], "cells, margin, points"),
         ("realtime", ["+colour=1"], "Unknown key 'colour'"),
-        ("realtime", ["history.length=long"], "must be of type int"),
+        ("realtime", ["history.length=long"], "'history.length' is 'long', but must be a valid integer"),
         ("realtime", ["history.length"], "KEY=VALUE"),
         ("realtime", ["ops=cuda"], "fused, pytorch3d"),
         ("realtime", ["device=abacus"], "device=cpu"),
