@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import random
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -41,6 +42,12 @@ _HOMES = {
     "evaluate": "evaluation",
     "open_dataset": "data",
 }
+
+
+# Rich draws from Python's generator as it is imported, which would change a seeded program's numbers.
+_state = random.getstate()
+import_module("rich.style")
+random.setstate(_state)
 
 
 def __getattr__(name: str) -> Any:
