@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -18,6 +19,17 @@ class Pool:
     index: Tensor
     weights: Tensor
 
+    @staticmethod
+    def join(parts: Sequence[Pool]) -> Pool:
+        if len(parts) == 1:
+            return parts[0]
+        return Pool(torch.cat([part.index for part in parts]), torch.cat([part.weights for part in parts]))
+
+    def chunks(self, count: int) -> list[Pool]:
+        return (
+            [self] if count == 1 else [Pool(*pair) for pair in zip(self.index.chunk(count), self.weights.chunk(count))]
+        )
+
 
 @dataclass(frozen=True)
 class Neighbourhood:
@@ -31,8 +43,7 @@ class Neighbourhood:
     def by_distance(self, query: FrameFeatures, cloud: FrameFeatures) -> Pool:
         """Eq. 4."""
         found = self.ops.nearest(query.points, cloud.points, self.k, cloud.lengths)
-        weights = found.distance_weights(self.temperature)
-        return Pool(found.index, weights / weights[..., :1].clamp(min=1e-9) if self.unit_peak else weights)
+        return Pool(found.index, found.distance_weights(self.temperature, self.unit_peak))
 
     def evenly(self, query: FrameFeatures, cloud: FrameFeatures) -> Pool:
         """The AvgPool of eqs. 8 and 9."""

@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from geodtm.errors import InputError, check_shape
+from geodtm.ops.base import is_readable
 
 _PER_POINT = ("points", "point_features", "rgb_features", "normals", "object_probability")
 
@@ -41,7 +43,9 @@ class FrameFeatures:
             check_shape("rgb_features", self.rgb_features.shape, (batch, count, "Cr"))
         if self.lengths is not None:
             check_shape("lengths", self.lengths.shape, (batch,))
-            if self.lengths.is_floating_point() or not ((self.lengths >= 0) & (self.lengths <= count)).all():
+            if self.lengths.is_floating_point() or (
+                is_readable(self.lengths) and not ((self.lengths >= 0) & (self.lengths <= count)).all()
+            ):
                 raise InputError(f"lengths must be integers from 0 to {count}, but are {self.lengths.tolist()}.")
 
     def joined(self) -> Tensor:
@@ -57,12 +61,29 @@ class FrameFeatures:
 
     @staticmethod
     def join(parts: Sequence[FrameFeatures]) -> FrameFeatures:
-        """Batches of equal N as one."""
-        names = [name for name, values in vars(parts[0]).items() if values is not None]
+        """Several batches as one. Smaller clouds are padded."""
+        if len(parts) == 1:
+            return parts[0]
+        count = max(part.points.shape[1] for part in parts)
+        if any(part.lengths is not None or part.points.shape[1] != count for part in parts):
+            parts = [part._padded(count) for part in parts]
+        names = [name for name in (*_PER_POINT, "lengths") if getattr(parts[0], name) is not None]
         return FrameFeatures(**{name: torch.cat([getattr(part, name) for part in parts]) for name in names})
+
+    def _padded(self, count: int) -> FrameFeatures:
+        batch, own = self.points.shape[:2]
+        padded = self.mapped(lambda values: functional.pad(values, (0, 0) * (values.ndim - 2) + (0, count - own)))
+        lengths = self.points.new_full((batch,), own, dtype=torch.long) if self.lengths is None else self.lengths
+        return replace(padded, lengths=lengths)
+
+    def rows(self, which: slice) -> FrameFeatures:
+        """Some clouds of the batch."""
+        return FrameFeatures(**{name: values[which] for name, values in vars(self).items() if values is not None})
 
     def chunks(self, count: int) -> list[FrameFeatures]:
         """The batch cut into `count` equal ones."""
+        if count == 1:
+            return [self]
         parts = {name: values.chunk(count) for name, values in vars(self).items() if values is not None}
         return [FrameFeatures(**{name: values[at] for name, values in parts.items()}) for at in range(count)]
 

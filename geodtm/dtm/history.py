@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -18,7 +19,7 @@ class History:
     """The last `length` frames of a batch of tracks, first in, first out, each aligned by its own final pose.
 
     It stores copies, so callers may reuse their tensors. It also holds the neighbours and gates that DTM has worked
-    out between its frames.
+    out between its frames. Tracks that begin at different times get a history each, and a `Window` over them all.
 
     Args:
         detach: cut stored features off from their graph, so that no gradient reaches the encoder through them.
@@ -35,13 +36,14 @@ class History:
 
     def clear(self) -> None:
         self.frames: tuple[FrameFeatures, ...] = ()  # oldest first; for reading only
-        self.memo = Memo()
+        self.memo: Memo | None = Memo()
+        self._recent: tuple[FrameFeatures, ...] = ()
 
     @staticmethod
     def align(features: FrameFeatures, camera_from_object: Tensor, diagonal: Tensor) -> FrameFeatures:
         """Move camera-space features into object space, measured in box diagonals. Poses (B, 4, 4), diagonals (B,)."""
-        check_shape("The pose", camera_from_object.shape, (len(features.points), 4, 4))
-        check_shape("The diagonal", diagonal.shape, (len(features.points),))
+        check_shape("The pose", camera_from_object.shape, (features.points.shape[0], 4, 4))
+        check_shape("The diagonal", diagonal.shape, (features.points.shape[0],))
         if features.points.shape[1] == 0:
             return features
         pose, diagonal = camera_from_object.to(features.points), diagonal.to(features.points)
@@ -51,19 +53,39 @@ class History:
 
     def push(self, features: FrameFeatures, camera_from_object: Tensor, diagonal: Tensor) -> None:
         """Store camera-space features under the frame's final pose, dropping the oldest frame if need be."""
-        aligned = self.align(features, camera_from_object.detach(), diagonal.detach()).tidied()
-        stored = aligned.mapped(lambda values: (values.detach() if self.detach else values).clone())
-        if stored.lengths is not None:
-            stored = replace(stored, lengths=stored.lengths.clone())
-        self.frames = self._window_after(stored, camera_from_object.detach())
-        self.memo.keep_only(self.frames)
+        pose = camera_from_object.detach()
+        self.append(self.copied(self.align(features, pose, diagonal.detach())), pose)
+
+    def copied(self, aligned: FrameFeatures) -> FrameFeatures:
+        """The frame as it is stored."""
+        stored = aligned.tidied().mapped(lambda values: (values.detach() if self.detach else values).clone())
+        return stored if stored.lengths is None else replace(stored, lengths=stored.lengths.clone())
+
+    def append(self, stored: FrameFeatures, camera_from_object: Tensor, anchored: bool = False) -> None:
+        """Like `push`, for a frame that is aligned and copied. With `anchored`, the caller will `anchor` next."""
+        self._recent = _last((*self._recent, stored), self.length)
+        if not anchored:
+            self._show(self._choose(stored, camera_from_object))
+
+    def anchor(self, keyframe: FrameFeatures, original: FrameFeatures | None = None) -> None:
+        """Give the oldest place to an aligned `keyframe` until the next frame is stored.
+
+        If it is a stored frame under a corrected pose, name that `original`, so that it does not appear twice.
+        """
+        others = tuple(frame for frame in self._recent if frame is not keyframe and frame is not original)
+        self._show((keyframe, *_last(others, self.length - 1))[: self.length])
 
     def window(self, current: FrameFeatures) -> tuple[FrameFeatures, ...]:
         """Always `length` frames: a short history repeats its oldest, and an empty one repeats `current`."""
         return (self.frames or (current,))[:1] * (self.length - len(self.frames)) + self.frames
 
-    def _window_after(self, newest: FrameFeatures, camera_from_object: Tensor) -> tuple[FrameFeatures, ...]:
-        return _last((*self.frames, newest), self.length)
+    def _choose(self, newest: FrameFeatures, camera_from_object: Tensor) -> tuple[FrameFeatures, ...]:
+        return self._recent
+
+    def _show(self, frames: tuple[FrameFeatures, ...]) -> None:
+        self.frames = frames
+        if self.memo is not None:
+            self.memo.keep_only(frames)
 
 
 class KeyframeHistory(History):
@@ -71,7 +93,7 @@ class KeyframeHistory(History):
 
     A frame becomes a keyframe when the camera sees the object from at least `spacing_deg` away from all earlier
     keyframes, which also bounds their number. The one in the window is the earliest within that angle of the newest
-    frame. A batch shares its choices, by the mean cosine.
+    frame. Each track of a batch has its own keyframes.
     """
 
     def __init__(self, length: int, spacing_deg: float = 30, detach: bool = True) -> None:
@@ -82,24 +104,54 @@ class KeyframeHistory(History):
 
     def clear(self) -> None:
         super().clear()
-        self._keyframes: list[FrameFeatures] = []
-        self._bearings: list[Tensor] = []
-        self._recent: tuple[FrameFeatures, ...] = ()
+        self._keyframes: dict[int, list[tuple[list[float], FrameFeatures]]] = {}  # each track's, with their bearings
 
-    def _window_after(self, newest: FrameFeatures, camera_from_object: Tensor) -> tuple[FrameFeatures, ...]:
+    def _choose(self, newest: FrameFeatures, camera_from_object: Tensor) -> tuple[FrameFeatures, ...]:
         sight = camera_from_object[:, None, :3, 3] @ camera_from_object[:, :3, :3]
-        bearing = torch.nn.functional.normalize(sight[:, 0], dim=1, eps=1e-9)
-        cosines = (torch.stack([*self._bearings, bearing]) * bearing).sum(2).mean(1).tolist()
-        near = math.cos(math.radians(self.spacing_deg))
-        chosen = next((number for number, cosine in enumerate(cosines) if cosine > near), 0)
-        if chosen == len(self._keyframes):
-            self._keyframes.append(newest)
-            self._bearings.append(bearing)
-        keyframe = self._keyframes[chosen]
-        self._recent = _last((*self._recent, newest), self.length)
-        others = tuple(frame for frame in self._recent if frame is not keyframe)
-        return (keyframe, *_last(others, self.length - 1))[: self.length]
+        chord, windows = 2 * math.sin(math.radians(self.spacing_deg) / 2), []
+        for row, bearing in enumerate(torch.nn.functional.normalize(sight[:, 0], dim=1, eps=1e-9).tolist()):
+            keyframes = self._keyframes.setdefault(row, [])
+            keyframe = next((frame for other, frame in keyframes if math.dist(bearing, other) < chord), newest)
+            if keyframe is newest:
+                keyframes.append((bearing, newest))
+            others = tuple(frame for frame in self._recent if frame is not keyframe)
+            windows.append((keyframe, *_last(others, self.length - 1))[: self.length])
+        return tuple(map(_row_from_each, zip(*windows)))
+
+
+class Window(History):
+    """What a network step reads of the histories of a batch: tensors whose shapes do not depend on their fill.
+
+    Attributes:
+        frames: `length` batches, oldest first; a short history repeats its oldest frame. Empty on a first frame.
+        repeats: bool (B, len(frames)), true where a place only repeats the one before it.
+    """
+
+    def __init__(self, length: int, frames: Sequence[FrameFeatures], repeats: Tensor, memo: Memo | None = None) -> None:
+        self.length, self.frames, self.repeats, self.memo = length, tuple(frames), repeats, memo
+
+    @classmethod
+    def over(cls, histories: Sequence[History]) -> Window:
+        """The tracks of `histories` as one batch. Either all of them are empty or none is."""
+        length = histories[0].length
+        if not any(histories):
+            return cls(length, (), torch.zeros(0, 0, dtype=torch.bool))
+        repeats = []
+        for history in histories:
+            points = history.frames[0].points
+            repeats.append(points.new_zeros((points.shape[0], length), dtype=torch.bool))
+            if len(history) < length:
+                repeats[-1][:, 1 : 1 + length - len(history)] = True
+        frames = map(FrameFeatures.join, zip(*(history.window(history.frames[0]) for history in histories)))
+        return cls(length, tuple(frames), torch.cat(repeats), histories[0].memo if len(histories) == 1 else None)
 
 
 def _last(frames: tuple[FrameFeatures, ...], count: int) -> tuple[FrameFeatures, ...]:
     return frames[max(0, len(frames) - count) :]
+
+
+def _row_from_each(frames: Sequence[FrameFeatures]) -> FrameFeatures:
+    """A batch whose row i is row i of `frames[i]`."""
+    if all(frame is frames[0] for frame in frames):
+        return frames[0]
+    return FrameFeatures.join([frame.rows(slice(row, row + 1)) for row, frame in enumerate(frames)])

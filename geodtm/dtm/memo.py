@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Collection, Hashable
-from typing import Any, TypeVar
+from collections.abc import Collection, Hashable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,24 +12,27 @@ from torch import Tensor, nn
 from geodtm.dtm.features import FrameFeatures
 from geodtm.geometry.se3 import mixed_precision
 
-Value = TypeVar("Value")
-
 
 class Memo:
     def __init__(self) -> None:
-        self._values: dict[tuple[str, tuple[FrameFeatures, ...]], Any] = {}
+        self._values: dict[tuple[FrameFeatures, ...], Any] = {}
         self._conditions: Hashable = None
         self._weights: list[tuple[Tensor, Tensor]] = []
 
-    def recall(self, kind: str, frames: tuple[FrameFeatures, ...], compute: Callable[[], Value]) -> Value:
-        if (kind, frames) not in self._values:
-            self._values[kind, frames] = value = compute()
-            if isinstance(value, Tensor) and value.grad_fn is not None:
-                value.register_hook(_Forgetter(self))
-        return self._values[kind, frames]
+    def recall(self, frames: Sequence[FrameFeatures], keys: Sequence[tuple[int, ...]]) -> dict[tuple[int, ...], Any]:
+        """What is known for each of `keys`, which are places in `frames`."""
+        named = {key: tuple(frames[at] for at in key) for key in keys}
+        return {key: self._values[name] for key, name in named.items() if name in self._values}
+
+    def store(self, frames: Sequence[FrameFeatures], value: Any) -> None:
+        self._values[tuple(frames)] = value
+        for part in value if isinstance(value, tuple) else ():
+            if isinstance(part, Tensor) and part.grad_fn is not None:
+                # The graph behind it may be shared with other values, so the hook goes on their common source.
+                part.grad_fn.register_prehook(_Forgetter(self))
 
     def keep_only(self, frames: Collection[FrameFeatures]) -> None:
-        self._values = {key: value for key, value in self._values.items() if all(frame in frames for frame in key[1])}
+        self._values = {key: value for key, value in self._values.items() if all(frame in frames for frame in key)}
 
     def check(self, settings: Hashable, module: nn.Module) -> None:
         """Forget everything unless the settings, the autograd mode and the weights of `module` are as last time.
@@ -67,6 +70,6 @@ class _Forgetter:
     def __init__(self, memo: Memo) -> None:
         self._memo = weakref.ref(memo)
 
-    def __call__(self, gradient: Tensor) -> None:
+    def __call__(self, gradients: Any) -> None:
         if (memo := self._memo()) is not None:
             memo.keep_only(())

@@ -14,8 +14,10 @@ from geodtm.dtm.history import History
 from geodtm.dtm.memo import Memo
 from geodtm.errors import InputError, unknown
 from geodtm.ops import get_ops
+from geodtm.ops.base import is_readable
 
 Value = TypeVar("Value")
+Places = tuple[int, ...]
 
 _NORMALISATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "softmax": lambda features: features.softmax(2),
@@ -23,6 +25,7 @@ _NORMALISATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "none": lambda features: features,
 }
 _UPDATES = ("both", "local", "global")
+_SMALL_CLOUDS = 25_000  # features in a batch of frames; above this, joined pairs would outgrow a CPU's cache
 
 
 class Temporal(nn.Module):
@@ -123,71 +126,87 @@ class DTM(Temporal):
 
         Returns (B, N, `out_channels`), zero at the padding.
         """
-        count, current = current.points.shape[1], current.tidied()
+        count, current, memo = current.points.shape[1], current.tidied(), None
         if isinstance(history, History):
-            history.memo.check((self.neighbourhood, self.normalisation, self.updates), self.relation)
-            past, memo = history.window(current), history.memo
+            past = history.window(current)
+            # Checking the memo reads the weights, which a GPU would have to wait for.
+            if history.memo is not None and is_readable(current.points):
+                memo = history.memo
+                memo.check((self.neighbourhood, self.normalisation, self.updates), self.relation)
         else:
-            past, memo = tuple(frame.tidied() for frame in history), Memo()
-        past = past[:1] if self.oldest_only else past
-        frames = (*past, current)
+            past = tuple(frame.tidied() for frame in history)
+        frames = (*(past[:1] if self.oldest_only else past), current)
         for frame in frames:
-            self._check(frame, len(current.points))
-        work = _Updates(self, current, memo)
-        own = overall = work.joined(current)
-        if self.updates != "local":
-            for end in range(1, len(past) + 1 + self.include_current):
-                overall = overall + work.message(frames[:end], current)  # eq. 9
-        # Oldest first, so that a long history does not recurse deeply.
-        chain = [work.refined(frames[:end]) for end in range(1, len(frames) + 1)]
-        refined = self.aggregate(torch.cat([overall, chain[-1], own], 2))  # eq. 10
-        return current.blank_padding(refined)[:, :count]
+            self._check(frame, current.points.shape[0])
+        now = len(frames) - 1
+        local = [(at, at + 1) for at in range(now) if self.updates != "global"]
+        overall = [(at, now) for at in range(now + self.include_current) if self.updates != "local"]
+        pairs = _Pairs(self, frames, local + overall, memo)
+
+        refined, messages = list(pairs.joined), {}
+        for older, newer in local:
+            messages[older, newer] = pairs.message(older, newer, refined[older])
+            refined[newer] = _NORMALISATIONS[self.normalisation](refined[newer] + messages[older, newer])  # eq. 8
+        summed = own = pairs.joined[now]
+        for pair in overall:
+            summed = summed + (messages[pair] if pair in messages else pairs.message(*pair, refined[pair[0]]))  # eq. 9
+        return current.blank_padding(self.aggregate(torch.cat([summed, refined[now], own], 2)))[:, :count]  # eq. 10
 
     def _check(self, frame: FrameFeatures, batch: int) -> None:
         rgb_channels = 0 if frame.rgb_features is None else frame.rgb_features.shape[2]
-        found = len(frame.points), frame.point_features.shape[2], rgb_channels
+        found = frame.points.shape[0], frame.point_features.shape[2], rgb_channels
         if found != (expected := (batch, self.point_channels, self.rgb_channels)):
             raise InputError(
                 f"DTM expects (batch, point_channels, rgb_channels) = {expected}, but a frame has {found}."
             )
 
 
-class _Updates:
-    """One call's work. Each piece is done once: in the history's memo if it concerns stored frames only."""
+class _Pairs:
+    """The gate and the neighbours for each (older, newer) pair of places in `frames`, whose last is the current one.
 
-    def __init__(self, dtm: DTM, current: FrameFeatures, lasting: Memo) -> None:
-        self.dtm, self.current, self.lasting, self.passing = dtm, current, lasting, Memo()
+    Each is worked out once, or taken from the `memo` if it concerns stored frames only.
+    """
 
-    def joined(self, frame: FrameFeatures) -> Tensor:
-        return self._once("joined", (frame,), frame.joined)
+    def __init__(
+        self, dtm: DTM, frames: Sequence[FrameFeatures], wanted: Sequence[tuple[int, int]], memo: Memo | None
+    ) -> None:
+        self.dtm, self.frames, self.memo = dtm, frames, memo
+        # A short history repeats a frame, which is then known by its first place.
+        self.first = [[other is frame for other in frames].index(True) for frame in frames]
+        self.joined = [frame.joined() for frame in frames]
+        self.clouds = [
+            FrameFeatures(frame.points, joined, lengths=frame.lengths) for frame, joined in zip(frames, self.joined)
+        ]
+        pairs = sorted({(self.first[older], self.first[newer]) for older, newer in wanted})
+        self.within = self._each(sorted({(older,) for older, _ in pairs}), self._pool_within)
+        self.links = self._each(pairs, self._link)
 
-    def refined(self, frames: tuple[FrameFeatures, ...]) -> Tensor:
-        """Eq. 8, run along `frames`: the refined features of the last."""
-        own, normalise = self.joined(frames[-1]), _NORMALISATIONS[self.dtm.normalisation]
-        if len(frames) == 1 or self.dtm.updates == "global":
-            return own
-        return self._once("refined", frames, lambda: normalise(own + self.message(frames[:-1], frames[-1])))
+    def message(self, older: int, newer: int, refined: Tensor) -> Tensor:
+        """What the `refined` features of one frame pass to each point of another: the AvgPool of eqs. 8 and 9."""
+        gate, back = self.links[self.first[older], self.first[newer]]
+        return self.dtm.neighbourhood.ops.weighted_sum(gate * refined, back.index, back.weights)
 
-    def message(self, frames: tuple[FrameFeatures, ...], newer: FrameFeatures) -> Tensor:
-        """What the last of `frames` passes to each point of `newer`: the AvgPool term of eqs. 8 and 9."""
-        older, neighbourhood = frames[-1], self.dtm.neighbourhood
+    def _each(self, keys: Sequence[Places], compute: Callable[[list[Places]], list[Value]]) -> dict[Places, Value]:
+        """Small clouds, and any on a GPU, go through `compute` as one batch: the calls cost more than the work."""
+        found = {} if self.memo is None else self.memo.recall(self.frames, keys)
+        missing, current = [key for key in keys if key not in found], self.joined[-1]
+        together = all(cloud.points.shape == self.clouds[-1].points.shape for cloud in self.clouds) and (
+            not current.is_cpu or current.numel() <= _SMALL_CLOUDS
+        )
+        for batch in [missing] if together and missing else [[key] for key in missing]:
+            for key, value in zip(batch, compute(batch)):
+                found[key] = value
+                if self.memo is not None and self.first[-1] not in key:
+                    self.memo.store([self.frames[at] for at in key], value)
+        return found
 
-        def compute() -> Tensor:
-            back = self._once("back", (older, newer), lambda: neighbourhood.evenly(newer, older))
-            gate = self._once("gate", (older, newer), lambda: self._gate(older, newer))
-            return neighbourhood.ops.weighted_sum(gate * self.refined(frames), back.index, back.weights)
+    def _pool_within(self, keys: list[Places]) -> list[Pool]:
+        cloud = FrameFeatures.join([self.clouds[at] for (at,) in keys])
+        return self.dtm.neighbourhood.by_distance(cloud, cloud).chunks(len(keys))
 
-        return self._once("message", (*frames, newer), compute)
-
-    def _gate(self, older: FrameFeatures, newer: FrameFeatures) -> Tensor:
-        across, within = self._pool(older, newer), self._pool(older, older)
-        ops, rgb_channels = self.dtm.neighbourhood.ops, self.dtm.rgb_channels
-        return self.dtm.relation(difference(ops, self.joined(older), self.joined(newer), across, within, rgb_channels))
-
-    def _pool(self, query: FrameFeatures, cloud: FrameFeatures) -> Pool:
-        if query is not cloud:
-            return self.dtm.neighbourhood.by_distance(query, cloud)
-        return self._once("within", (cloud,), lambda: self.dtm.neighbourhood.by_distance(cloud, cloud))
-
-    def _once(self, kind: str, frames: tuple[FrameFeatures, ...], compute: Callable[[], Value]) -> Value:
-        return (self.passing if self.current in frames else self.lasting).recall(kind, frames, compute)
+    def _link(self, keys: list[Places]) -> list[tuple[Tensor, Pool]]:
+        older, newer = (FrameFeatures.join([self.clouds[key[side]] for key in keys]) for side in (0, 1))
+        search, within = self.dtm.neighbourhood, Pool.join([self.within[key[:1]] for key in keys])
+        across, features = search.by_distance(older, newer), (older.point_features, newer.point_features)
+        gates = self.dtm.relation(difference(search.ops, *features, across, within, self.dtm.rgb_channels))
+        return list(zip(gates.chunk(len(keys)), search.evenly(newer, older).chunks(len(keys))))

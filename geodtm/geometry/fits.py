@@ -8,6 +8,11 @@ from torch import Tensor
 from geodtm.geometry.se3 import pose_from, small_motion
 
 
+def solve(matrix: Tensor, right: Tensor) -> Tensor:
+    """`torch.linalg.solve` without its check for singular matrices, which makes the host wait for a GPU."""
+    return torch.linalg.solve_ex(matrix, right)[0]
+
+
 def fit_small_motion(
     source: Tensor, target: Tensor, normals: Tensor, plane_weights: Tensor, point_weights: Tensor, damping: Tensor
 ) -> Tensor:
@@ -23,7 +28,7 @@ def fit_small_motion(
     rows = torch.cat([directions, torch.linalg.cross(source[:, :, None], directions), residuals], 3).flatten(1, 2)
     weights = torch.stack([plane_weights, point_weights, point_weights, point_weights], 2).flatten(1)
     system = (rows * weights[..., None]).mT[:, :6] @ rows
-    return small_motion(torch.linalg.solve(system[..., :6] + torch.diag(damping), system[..., 6]))
+    return small_motion(solve(system[..., :6] + torch.diag(damping), system[..., 6:])[..., 0])
 
 
 def fit_rigid(source: Tensor, target: Tensor, weights: Tensor | None = None) -> Tensor:
@@ -44,6 +49,6 @@ def fit_rigid(source: Tensor, target: Tensor, weights: Tensor | None = None) -> 
         trace = aligned.detach().diagonal(dim1=-2, dim2=-1).sum(-1)[..., None, None]
         twisted = aligned - aligned.mT
         torque = torch.stack([twisted[..., 2, 1], twisted[..., 0, 2], twisted[..., 1, 0]], -1)
-        step = torch.linalg.solve((trace * (1 + 1e-6) + 1e-12) * identity - aligned.detach(), torque[..., None])
+        step = solve((trace * (1 + 1e-6) + 1e-12) * identity - aligned.detach(), torque[..., None])
         rotation = rotation + rotation @ torch.linalg.cross(identity.expand_as(rotation), (step - step.detach()).mT)
     return pose_from(rotation, (target_mean - source_mean @ rotation.mT)[..., 0, :])

@@ -20,10 +20,13 @@ __all__ = [
     "transform_points",
 ]
 
+_AUTOCAST_BY_DEVICE = torch.__version__ >= "2.4"
+
 
 def mixed_precision() -> bool:
-    """Whether autocast is on for any device. Torch's public queries for this differ between its versions."""
-    return torch._C._is_any_autocast_enabled()
+    """Whether autocast is on for the CPU or for CUDA."""
+    on_cpu = torch.is_autocast_enabled("cpu") if _AUTOCAST_BY_DEVICE else torch.is_autocast_cpu_enabled()
+    return on_cpu or torch.is_autocast_enabled()
 
 
 @contextmanager
@@ -42,9 +45,7 @@ def full_precision() -> Iterator[None]:
 @full_precision()
 def to_object(points_camera: Tensor, camera_from_object: Tensor, diagonal: Tensor) -> Tensor:
     """Points (B, N, 3) in object space, measured in box diagonals (B,)."""
-    # Kornia's inverse_transformation and transform_points take several times as long, and this runs in every stage.
-    rotation, translation = camera_from_object[:, :3, :3], camera_from_object[:, None, :3, 3]
-    return torch.bmm(points_camera - translation, rotation / diagonal.view(-1, 1, 1))
+    return transform_points(inverse_transformation(camera_from_object), points_camera) / diagonal.view(-1, 1, 1)
 
 
 def small_motion(twist: Tensor) -> Tensor:

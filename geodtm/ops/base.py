@@ -8,6 +8,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+# Torch has had this query since 2.3.
+_is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", lambda: False)
+
 
 @dataclass(frozen=True)
 class Neighbours:
@@ -27,12 +30,16 @@ class Neighbours:
         valid = valid if self.valid is None else valid & self.valid
         return Neighbours(_repeat_nearest(self.index, valid), _repeat_nearest(self.distance, valid), valid)
 
-    def distance_weights(self, temperature: float = 1) -> Tensor:
-        """Eq. 4, for `weighted_max`: the softmax of the negated distances over the valid slots; 0 if there are none."""
+    def distance_weights(self, temperature: float = 1, unit_peak: bool = False) -> Tensor:
+        """Eq. 4, for `weighted_max`: the softmax of the negated distances over the valid slots; 0 if there are none.
+
+        With `unit_peak`, they are scaled so that the nearest neighbour weighs 1.
+        """
         weights = ((self.distance[..., :1] - self.distance) / temperature).exp_()
         if self.valid is None:
-            return weights.div_(weights.sum(2, keepdim=True))
-        return weights * self.valid[..., :1] / (weights * self.valid).sum(2, keepdim=True).clamp(min=1)
+            return weights if unit_peak else weights / weights.sum(2, keepdim=True)
+        total = 1 if unit_peak else (weights * self.valid).sum(2, keepdim=True).clamp(min=1)
+        return weights * self.valid[..., :1] / total
 
     def mean_weights(self) -> Tensor:
         """For `weighted_sum`: an equal share for each valid slot."""
@@ -44,6 +51,16 @@ class Neighbours:
 
 def _repeat_nearest(values: Tensor, valid: Tensor) -> Tensor:
     return torch.where(valid, values, values[..., :1])
+
+
+def is_recording() -> bool:
+    """Whether `torch.jit.trace`, `torch.export` or `torch.compile` is recording a graph of torch operations."""
+    return torch.jit.is_tracing() or _is_compiling()
+
+
+def is_readable(tensor: Tensor) -> bool:
+    """Whether Python may look at the values: that neither waits for a device nor freezes them into a graph."""
+    return tensor.is_cpu and not is_recording()
 
 
 def gather(features: Tensor, index: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from torch.autograd.function import once_differentiable
 
 from geodtm.jit import usable_threads
 from geodtm.ops import pool_kernels, search_kernels
+from geodtm.ops.base import is_recording
 from geodtm.ops.lanes import WIDTH
 from geodtm.ops.plain import PlainOps
 
@@ -44,7 +45,7 @@ class FusedOps(PlainOps):
 
 
 def _has_kernels(*tensors: Tensor) -> bool:
-    return all(tensor.dtype == torch.float32 and tensor.is_cpu for tensor in tensors)
+    return all(tensor.dtype == torch.float32 and tensor.is_cpu for tensor in tensors) and not is_recording()
 
 
 def _threads(work: int) -> int:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from geodtm.dtm import FrameFeatures
+from geodtm.geometry.fits import solve
 from geodtm.geometry.se3 import full_precision, small_motion
 from geodtm.stages.layers import mlp
 from geodtm.stages.records import Prior
@@ -60,6 +61,6 @@ class TurnFit(nn.Module):
             weighted = (nn.functional.softplus(trust) * (3 * relevance).softmax(1)).flatten(1)[:, None] * rows.mT
             damping = 1e-3 * torch.eye(6, device=points.device)
             pull = weighted @ (0.2 * offsets).flatten(1)[..., None]
-            twist = torch.linalg.solve(weighted @ rows + damping, pull)[..., 0]
+            twist = solve(weighted @ rows + damping, pull)[..., 0]
             spin = symmetric[:, None] & (torch.arange(6, device=points.device) == 4)
             return small_motion(twist.masked_fill(spin, 0))[:, :3, :3]

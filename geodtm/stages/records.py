@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from geodtm.dtm import FrameFeatures, History
+from geodtm.dtm import FrameFeatures, Window
 
 Record = TypeVar("Record", bound="Batched")
 
@@ -21,6 +21,8 @@ class Batched:
 
     @classmethod
     def join(cls: type[Record], parts: Sequence[Record]) -> Record:
+        if len(parts) == 1:
+            return parts[0]
         columns = [[getattr(part, entry.name) for part in parts] for entry in fields(cls)]
         return cls(*(torch.cat(column) if isinstance(column[0], Tensor) else sum(column, ()) for column in columns))
 
@@ -82,7 +84,7 @@ class Crop(Batched):
 class BranchOutput:
     current: FrameFeatures  # the encoder's features, aligned by the prior
     refined: Tensor  # (B, N, C), from the temporal stage
-    history: History
+    history: Window
 
 
 @dataclass(frozen=True)

@@ -55,14 +55,14 @@ def test_streaming_equals_a_list_of_the_last_frames(backend, length):
 @torch.no_grad()
 def test_gates_between_stored_frames_are_worked_out_once():
     dtm, history, calls = DTM(4, 2), filled(4, 4), []
-    dtm.relation.register_forward_hook(lambda *_: calls.append(1))
+    dtm.relation.register_forward_hook(lambda _, inputs, gates: calls.append(len(gates)))
     counts = []
     for pushed in (False, False, True):
         if pushed:
             history.push(random_frame(), IDENTITY, ONE)
         calls.clear()
         dtm(random_frame(), history)
-        counts.append(len(calls))
+        counts.append(sum(calls))
     assert counts == [4 + 3, 4, 4 + 1]
 
 
@@ -126,3 +126,11 @@ def test_an_earlier_keyframe_returns_with_its_view():
         history.push(FrameFeatures(torch.zeros(1, 1, 3), torch.full((1, 1, 1), number)), tensor([pose]), ONE)
         windows.append([int(frame.point_features) for frame in history.frames])
     assert windows == [[0], [0, 1], [0, 1, 2], [3, 1, 2], [3, 2, 4], [5, 3, 4], [3, 5, 6], [0, 6, 7]]
+
+
+def test_each_track_of_a_batch_has_its_own_keyframes():
+    history = KeyframeHistory(2, spacing_deg=30)
+    for number, degrees in enumerate([(0, 0), (10, 40), (20, 50)]):
+        poses = pose_from(turn([[0, np.radians(one), 0] for one in degrees]), [0, 0, 1])
+        history.push(FrameFeatures(torch.zeros(2, 1, 3), torch.full((2, 1, 1), number)), tensor(poses), ONE.repeat(2))
+    assert [frame.point_features.ravel().tolist() for frame in history.frames] == [[0, 1], [2, 2]]

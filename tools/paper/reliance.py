@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 
 from geodtm.geometry.poses import pose_from, turn, turn_between, unit
 from geodtm.records import Frame, ObjectTrack
 from geodtm.records import Sequence as Clip
 from geodtm.stages import Target
 from geodtm.tracking.pipeline import Pipeline
+from geodtm.tracking.rollout import Rollout
 
 TURN_DEG = 10
 _FRAMES, _CLIPS, _VISIBILITY = 5, 30, 0.8
@@ -32,21 +32,20 @@ def followed_degrees(source: str, clips: Sequence[Clip], category: str | None) -
     return followed
 
 
-@torch.inference_mode()
 def _follows(pipeline: Pipeline, frames: list[Frame], track: ObjectTrack, axis: np.ndarray) -> list[float]:
     """The last frame is seen at its true pose, after earlier ones at theirs, and after the same ones turned."""
-    network, rng = pipeline.network, np.random.default_rng(0)
-    targets = [Target(pose, track.size, False, track.category) for pose in track.poses[: len(frames)]]
-    crops = [pipeline.cropper(frame, target, rng) for frame, target in zip(frames, targets)]
-    if any(crop is None for crop in crops):
-        return []
-    state, corrections, last = None, [], targets[-1].as_prior()
+    rollout, memories, found = Rollout(pipeline.network, pipeline.cropper, pipeline.device), [], []
+    *earlier, last = (Target(pose, track.size, False, track.category) for pose in track.poses[: len(frames)])
     for error in (np.eye(4), pose_from(turn(np.radians(TURN_DEG) * axis))):
-        histories = network.new_histories()
-        for crop, target in zip(crops[:-1], targets):
-            prior = target.at(target.pose @ error).as_prior()
-            proposal = network.propose(features := network.encode(crop, prior), prior, histories, state)
-            state = network.head.start(proposal, prior) if state is None else state
-            network.remember(features, proposal, prior, histories)
-        corrections.append(network.propose(network.encode(crops[-1], last), last, histories, state).correction[0])
-    return [float(np.degrees(turn_between(corrections[1].numpy(), corrections[0].numpy())[0] @ axis))]
+        memories.append(memory := rollout.new_memory(np.random.default_rng(0)))
+        first, *later = (target.at(target.pose @ error) for target in earlier)
+        if rollout.start(frames[0], first, None, memory, 1) is None:
+            return []
+        for frame, target in zip(frames[1:], later):
+            rollout.remember(frame, [None], [target], [None], [memory])
+        memory.head = memories[0].head  # only the history is turned, and not what the head keeps of the first frame
+        found += rollout.run(frames[-1], [last], [None], [memory], 1)
+    if None in found:
+        return []
+    plain, turned = (np.linalg.inv(last.pose) @ one.after.pose for one in found)
+    return [float(np.degrees(turn_between(turned, plain)[0] @ axis))]

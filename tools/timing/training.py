@@ -9,6 +9,7 @@ import torch
 
 import geodtm
 from geodtm.config import build, compose, resolve
+from geodtm.dtm import Window
 from geodtm.parallel import torch_threads
 from geodtm.stages import Cropper
 from geodtm.stages.network import Network
@@ -33,7 +34,7 @@ def _on_last_frame(network: Network, clip: list[Example]) -> None:
         for example in clip[:-1]:
             for name, features in network.encode(example.crop, example.settled).items():
                 histories[name].push(features, example.settled.pose, example.settled.diagonal)
-    proposal = network.propose(network.encode(last.crop, last.prior), last.prior, histories, None)
+    _, proposal = network(last.crop, last.prior, {name: Window.over([one]) for name, one in histories.items()}, None)
     sum(network.head.losses([proposal], [last]).values()).backward()
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from geodtm.dtm import FrameFeatures
+from geodtm.dtm import Window
 from geodtm.errors import InputError
 from geodtm.geometry.fits import fit_small_motion
 from geodtm.geometry.se3 import (
@@ -21,11 +21,13 @@ from geodtm.geometry.se3 import (
     to_object,
     transform_points,
 )
+from geodtm.ops.base import is_readable
 from geodtm.stages.base import Head
 from geodtm.stages.layers import mlp
 from geodtm.stages.records import BranchOutput, Example, Prior, Proposal
 
 _MATCH_CUES = 8
+_MASKED = -1e4  # the log label of a point that must get no attention
 _SETTLED = 0.06  # after a smaller step, in radians and diagonals, tracking skips to the last round
 _GOOD_ANGLE, _GOOD_OFFSET = math.radians(10), 0.1  # what the score predicts; the offset is in metres
 
@@ -76,13 +78,13 @@ class MatchingHead(Head):
         if not branch.history.frames:
             return Proposal(motion, points.new_ones(len(points)), None, rounds.logits[0].sigmoid(), rounds)
 
-        # Recent frames overlap so much that half of each one's points will do.
-        oldest, *recent = map(self._memory, branch.history.frames)
-        memory = torch.cat([oldest, *(stored[:, ::2] for stored in recent)], 1)
+        memory = self._memory(branch.history)
         query, damping = self.query(branch.refined), self.log_damping.exp()
-        settled = False
-        for scales, weigh, decide in zip(self.log_scales.exp(), self.evidence, self.verdict):
-            if settled and decide is not self.verdict[-1]:
+        settled: Tensor | None = None
+        for at, (scales, weigh, decide) in enumerate(zip(self.log_scales.exp(), self.evidence, self.verdict)):
+            # A settled object sits out all rounds but the last. If all do, the work can be saved too.
+            resting = None if decide is self.verdict[-1] else settled
+            if resting is not None and is_readable(resting) and resting.all():
                 continue
             match, plane, cues = _match(query, points, normals, memory, scales)
             evidence = weigh(torch.cat([summary, cues], 2))
@@ -95,11 +97,13 @@ class MatchingHead(Head):
             )
             with full_precision():
                 step = fit_small_motion(points, match, plane, *weights, damping)
+                step = step if resting is None else torch.where(resting, identity, step)
                 # Each round answers for its own step only.
                 motion = step @ motion.detach()
                 turn, shift = step.detach()[:, :3].mT.split([3, 1], 1)
                 points, normals = torch.baddbmm(shift, points, turn), normals @ turn
-            settled = not self.training and float((step - identity).abs().max()) < _SETTLED
+            if not self.training and at < len(self.verdict) - 2:
+                settled = (step - identity).abs().amax((1, 2), keepdim=True) < _SETTLED
             rounds.logits.append(logit)
             rounds.matches.append(match)
             rounds.motions.append(motion)
@@ -111,12 +115,16 @@ class MatchingHead(Head):
         correction[:, :3, 3] *= prior.diagonal[:, None]
         return Proposal(correction, rounds.score_logit.sigmoid(), None, probability, rounds)
 
-    def _memory(self, frame: FrameFeatures) -> Tensor:
-        """A stored frame's points as both keys and values of the attention in `_match`."""
-        assert frame.normals is not None and frame.object_probability is not None
-        label = (frame.object_probability[..., None] + 1e-3).log()
-        squared = frame.points.square().sum(2, keepdim=True)
-        return torch.cat([self.key(frame.joined()), frame.points, frame.normals, squared, label], 2)
+    def _memory(self, window: Window) -> Tensor:
+        """The stored points (B, M, ·) as both keys and values of the attention in `_match`."""
+        parts: list[Tensor] = []
+        for frame, repeats in zip(window.frames, window.repeats[..., None, None].unbind(1)):
+            assert frame.normals is not None and frame.object_probability is not None
+            label = (frame.object_probability[..., None] + 1e-3).log().masked_fill(repeats, _MASKED)
+            # Recent frames overlap so much that half of each one's points will do.
+            parts.append(torch.cat([frame.joined(), frame.points, frame.normals, label], 2)[:, :: 2 if parts else 1])
+        features, points, normals, label = torch.cat(parts, 1).split([self.key.in_features, 3, 3, 1], 2)
+        return torch.cat([self.key(features), points, normals, points.square().sum(2, keepdim=True), label], 2)
 
     @full_precision()
     def losses(self, proposals: Sequence[Proposal], clip: Sequence[Example]) -> dict[str, Tensor]:
