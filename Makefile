@@ -1,18 +1,18 @@
-# ENV=conda needs conda, mamba or micromamba; ENV=venv needs only Python and pip.
+# ENV=auto uses conda where that can serve PyTorch3D, and otherwise pip. ENV=conda and ENV=venv insist on one.
 # Set with := so that a shell's own ENV variable is ignored; `make ENV=venv` still overrides it.
-ENV := conda
+ENV := auto
 RUN = tools/environment.sh $(ENV)
 
 .PHONY: demo test lint shell
 
 demo:
-	$(RUN) geodtm demo
+	@$(RUN) geodtm demo
 
 test:
-	$(RUN) pytest
+	@$(RUN) pytest
 
 lint:
-	tools/environment.sh venv sh -c 'ruff check . && ruff format --check . && mypy && lint-imports'
+	@tools/environment.sh venv sh -c 'ruff check . && ruff format --check . && mypy && lint-imports'
 
 shell:
-	$(RUN) $${SHELL:-sh}
+	@$(RUN) $${SHELL:-sh}

@@ -7,30 +7,31 @@ dependencies:
   - pytorch>=2.0
   - pytorch3d>=0.7.4
   - open3d>=0.19
-  - kornia>=0.7
-  - numpy>=1.24
+  - kornia>=0.7.1
+  - numpy>=1.26
   - numba>=0.60
-  - scipy>=1.11
-  - pillow>=10.1
-  - matplotlib-base>=3.7
-  - hydra-core>=1.3
-  - pyyaml>=6
-  - safetensors>=0.4
-  - lightning>=2.3
-  - typer>=0.12
-  - rich>=13
-  - pytest>=8
-  - hypothesis>=6.100
+  - scipy>=1.13
+  - pillow>=11.3
+  - matplotlib-base>=3.9
+  - hydra-core>=1.3.2,<1.4
+  - omegaconf>=2.3
+  - pydantic>=2.11
+  - pyyaml>=6.0.2
+  - safetensors>=0.6
+  - lightning>=2.3.3
+  - typer>=0.16
+  - rich>=14.1
+  - filelock>=3.19
+  - pytest>=8.4
+  - hypothesis>=6.138
   # torch-scatter and torch-cluster are compiled against the torch above, which newer pips hide from the build.
+  # They get CUDA kernels only where nvcc is installed.
   - cxx-compiler
   - pip<25.3
-  - setuptools
+  - setuptools>=80
   - wheel
   - pip:
       - torch-scatter==2.1.2
       - torch-cluster==1.6.3
-      - google-crc32c>=1.5
-      - imageio-ffmpeg>=0.5
-      - mujoco>=3.2,<3.4; python_version < "3.10"
-      - mujoco>=3.2; python_version >= "3.10"
-      - -e .
+      - opencv-python-headless==4.11.* # later ones would replace the NumPy that torch was built with
+      - -e . # and with it the rest of requirements.txt

@@ -78,7 +78,7 @@ def _referenced(function: FunctionType, package: str) -> Iterator[Any]:
     names = loaded | set(re.findall(r"\w+", " ".join(map(str, function.__annotations__.values()))))
     if any(name not in scope and not hasattr(builtins, name) for name in loaded - {function.__name__}):
         # It calls a helper from further down its file, which may use anything that the file imports.
-        names, attributes = {name for name in scope if not name.startswith("__")}, frozenset()
+        names, attributes = frozenset(name for name in scope if not name.startswith("__")), frozenset()
     for value in (*(scope.get(name) for name in sorted(names)), *(c.cell_contents for c in function.__closure__ or ())):
         if not isinstance(value, ModuleType):
             yield value
@@ -112,7 +112,8 @@ def inlined(function: Function) -> Function:
 
 
 def lean(function: Function) -> Function:
-    """A kernel that allocates nothing. It then needs no reference counts, which would dominate its inner loops."""
+    """A kernel that allocates nothing, and so needs no reference counts."""
+    # The option is private to Numba. It stays because a step of `realtime` takes about 7 % longer without it.
     return _compiled(function, _nrt=False)
 
 

@@ -11,6 +11,7 @@ cd "$scratch"
 python -m pip wheel --quiet --no-deps --no-build-isolation ./source
 python -m pip install --quiet --no-deps --target site geodtm-*.whl
 test "$(ls site | grep -v -e '^bin$' -e 'dist-info$')" = geodtm
+test -z "$(diff -rq source/geodtm site/geodtm | grep 'Only in source')"
 
 export PYTHONPATH=$scratch/site
 python -c 'import geodtm.config as config; assert "site" in config.shipped_folder("pipelines").parts'

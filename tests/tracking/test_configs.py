@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from support import ROOT, follow, poses_of
+from support import follow, poses_of
 
 import geodtm
 from geodtm import InputError, Tracker
@@ -155,12 +155,6 @@ def test_shipped_weights_are_small_and_say_how_they_were_made():
     files = list(SHIPPED.glob("*.safetensors"))
     assert sum(file.stat().st_size for file in files) < 40e6
     assert all(read_header(file)["command"].startswith("geodtm train") for file in files)
-
-
-def test_every_package_is_listed_for_the_wheel():
-    listed = (ROOT / "pyproject.toml").read_text()
-    for marker in (ROOT / "geodtm").rglob("__init__.py"):
-        assert f'"{".".join(marker.parent.relative_to(ROOT).parts)}",' in listed
 
 
 def test_a_run_never_silently_takes_a_shipped_name(tmp_path, monkeypatch):
