@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
-from geodtm.errors import unknown
 from geodtm.geometry.poses import pose_from, turn, unit
 from geodtm.synthetic.categories import CATEGORIES
 from geodtm.synthetic.meshes import Mesh
-from geodtm.synthetic.recipe import MakeObject
+from geodtm.synthetic.recipe import Amount, MakeObject, one_of
 from geodtm.synthetic.scenes import UP, Body, Scene, block
 from geodtm.synthetic.shapes import cuboid, dressed, lathed
 from geodtm.synthetic.table import TableRecipe
@@ -29,18 +30,11 @@ _DROPPED_SHARE, _FRAME_RATE = 0.4, 30
 
 @dataclass(frozen=True)
 class CaseRecipe(TableRecipe):
-    subject: str
-    event: str
-    hidden_frames: int
-    jump_m: float
-    jump_deg: float
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.subject not in ("any", *_SHAPES):
-            raise unknown("subject", self.subject, ["any", *_SHAPES])
-        if self.event not in _EVENTS:
-            raise unknown("event", self.event, _EVENTS)
+    subject: Annotated[str, one_of("subject", ["any", *_SHAPES])]
+    event: Annotated[str, one_of("event", _EVENTS)]
+    hidden_frames: Annotated[int, Field(ge=1, le=100_000)]
+    jump_m: Amount
+    jump_deg: Amount
 
     def stage(self, rng: np.random.Generator, make_object: MakeObject) -> Scene:
         if self.event == "drop":

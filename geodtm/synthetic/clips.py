@@ -8,29 +8,29 @@ from pathlib import Path
 import numpy as np
 
 from geodtm.data.folder import write_annotations, write_images
-from geodtm.geometry.cameras import project
+from geodtm.data.matrices import write_matrix
 from geodtm.records import Frame, ObjectTrack
 from geodtm.synthetic.categories import random_instance
 from geodtm.synthetic.meshes import Mesh
 from geodtm.synthetic.recipe import MakeObject, Recipe
-from geodtm.synthetic.sensor import Sensor
 from geodtm.synthetic.shapes import random_object
 from geodtm.synthetic.user_meshes import list_meshes, load_mesh, meshes_of_split
+
+CAMERA_POSES_FILE = "world_from_camera.txt"
 
 
 def write_clip(folder: Path, recipe: Recipe, seed: int, split: str, index: int) -> None:
     """Write a clip that depends on nothing but the arguments; no two (seed, split, index) share a procedural shape."""
     rng = np.random.default_rng([seed, zlib.crc32(split.encode()), index])
     scene, shape = recipe.stage(rng, _object_maker(rng, recipe, split)), (recipe.height, recipe.width)
-    sensor = Sensor(rng, shape, scene.intrinsics[0, 0], recipe.noise, recipe.blur)
+    sensor = recipe.sensor(rng, scene)
     poses = [np.linalg.inv(scene.world_from_camera) @ body.world_from_body for body in scene.objects]
-    centres = project(poses[0][:, :3, 3], scene.intrinsics)
     visibility = np.zeros((len(poses), recipe.frames))
-    for now, flow in enumerate(np.diff(centres, axis=0, prepend=centres[:1])):
+    for now in range(recipe.frames):
         rendering = scene.render(now, shape)
         visibility[:, now] = rendering.visibility
         mask = np.where(rendering.owner < len(poses), rendering.owner + 1, 0).astype(np.uint8)
-        rgb, depth = sensor.capture(rendering, flow)
+        rgb, depth = sensor.capture(rendering, now)
         if now in scene.spoilt:
             noise = rng.random((*shape, 4)) * (scene.spoilt.index(now) % 2 == 0)
             rgb, depth, mask, visibility[:, now] = noise[..., :3], 3 * noise[..., 3], 0 * mask, 0
@@ -50,6 +50,8 @@ def write_clip(folder: Path, recipe: Recipe, seed: int, split: str, index: int) 
         if recipe.annotates(number, body.mesh, seen)
     ]
     write_annotations(folder, scene.intrinsics, tracks[: recipe.annotated], scene.timestamps)
+    if recipe.stores_camera_poses:
+        write_matrix(folder / CAMERA_POSES_FILE, scene.world_from_camera.reshape(-1, 16))
 
 
 def _object_maker(rng: np.random.Generator, recipe: Recipe, split: str) -> MakeObject:

@@ -13,6 +13,7 @@ from geodtm.files import read_json, write_json
 from geodtm.parallel import run_jobs
 from geodtm.synthetic.cases import CaseRecipe
 from geodtm.synthetic.clips import write_clip
+from geodtm.synthetic.manipulation import ManipulationRecipe
 from geodtm.synthetic.recipe import Recipe
 from geodtm.synthetic.table import TableRecipe
 from geodtm.synthetic.tossed import TossedRecipe
@@ -20,7 +21,12 @@ from geodtm.synthetic.user_meshes import list_meshes
 
 MANIFEST_FILE = "generated.json"
 MANIFEST_FORMAT = ("geodtm-generated", 1)
-_STAGINGS: dict[str, type[Recipe]] = {"table": TableRecipe, "tossed": TossedRecipe, "case": CaseRecipe}
+_STAGINGS: dict[str, type[Recipe]] = {
+    "table": TableRecipe,
+    "tossed": TossedRecipe,
+    "case": CaseRecipe,
+    "manipulation": ManipulationRecipe,
+}
 
 
 def generate(
@@ -63,7 +69,7 @@ def split_recipe(config: Config, split: str, overrides: Sequence[str] = ()) -> t
     overridden = {item.partition("=")[0] for item in overrides}
     settings.update({key: value for key, value in splits[split].items() if key not in overridden})
     clips = settings.pop("clips")
-    return construct("the data set", _STAGINGS[staging], settings), clips
+    return construct("", _STAGINGS[staging], settings), clips
 
 
 def _claim(folder: Path, recipe: Recipe, seed: int) -> None:

@@ -12,6 +12,10 @@ from geodtm.synthetic.textures import WHITE, random_colour
 _LIGHT_SKIN, _DARK_SKIN = np.array([0.95, 0.76, 0.66]), np.array([0.3, 0.19, 0.13])
 
 
+def skin_colour(lightness: float) -> np.ndarray:
+    return lightness * _LIGHT_SKIN + (1 - lightness) * _DARK_SKIN
+
+
 def gripping_hand(rng: np.random.Generator, held: Mesh, approach: np.ndarray) -> Mesh:
     """A hand in the frame of `held`, with its palm on the side that the unit vector `approach` points to."""
     scale = np.clip(held.diagonal / 0.2, 0.7, 1.4) * rng.uniform(0.85, 1.15)
@@ -39,7 +43,7 @@ def gripping_hand(rng: np.random.Generator, held: Mesh, approach: np.ndarray) ->
         spread = across * offset * scale * rng.uniform(1, 1.6) / np.linalg.norm(palm)
         joints = map(touching, unit(np.cos(angles) * approach + side * np.sin(angles) * along + spread))
         parts.append(tube(np.array([knuckle, *joints]), thickness))
-    share = rng.random()
-    colour = random_colour(rng) if rng.random() < 0.25 else share * _LIGHT_SKIN + (1 - share) * _DARK_SKIN
+    skin = skin_colour(rng.random())
+    colour = random_colour(rng) if rng.random() < 0.25 else skin
     surface = joined(parts)
     return painted("hand", surface, WHITE, box_projection(surface, 1), colour)

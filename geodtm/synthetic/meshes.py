@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from PIL import Image
 
 from geodtm.geometry.poses import transform, unit
 
@@ -36,6 +37,8 @@ class Mesh:
     gloss: float = 0.0
     symmetry_axis: int | None = None
     category: str | None = None
+    shininess: int = 16  # the higher, the smaller the highlights
+    bilinear: bool = False  # whether the texture is interpolated
 
     @property
     def size(self) -> np.ndarray:
@@ -72,6 +75,29 @@ def face_normals(surface: Surface) -> np.ndarray:
     """(F, 3), as long as twice the face's area."""
     a, b, c = surface.vertices[surface.faces.T]
     return np.cross(b - a, c - a)
+
+
+def surface_points(rng: np.random.Generator, mesh: Mesh, count: int) -> np.ndarray:
+    """Points (count, 3) spread evenly over the mesh."""
+    areas = np.linalg.norm(face_normals(Surface(mesh.vertices, mesh.faces)), axis=1)
+    corners = mesh.vertices[mesh.faces[rng.choice(len(areas), count, p=areas / areas.sum())]]
+    return np.einsum("nk,nkj->nj", rng.dirichlet(np.ones(3), count), corners)
+
+
+def filtered(mesh: Mesh, pixel_size: float) -> Mesh:
+    """With a texture that is interpolated, and whose detail is no finer than `pixel_size` on the surface."""
+    rows, columns = mesh.texture.shape[:2]
+    if rows * columns == 1:
+        return mesh
+    a, b = ((mesh.corners[:, k, 3:5] - mesh.corners[:, 0, 3:5]).T for k in (1, 2))
+    texels = np.abs(a[0] * b[1] - a[1] * b[0]) * rows * columns
+    areas = np.linalg.norm(face_normals(Surface(mesh.vertices, mesh.faces)), axis=1)[texels > 0]
+    scale, texture = np.sqrt((areas.sum() + 1e-9) / (texels.sum() + 1e-9)) / pixel_size, mesh.texture
+    if scale < 1:
+        size = max(round(columns * scale), 2), max(round(rows * scale), 2)
+        image = Image.fromarray(np.round(texture * 255).astype(np.uint8)).resize(size, Image.Resampling.BILINEAR)
+        texture = np.asarray(image, np.float32) / 255
+    return replace(mesh, texture=texture, bilinear=True)
 
 
 def box_projection(surface: Surface, period: float) -> np.ndarray:

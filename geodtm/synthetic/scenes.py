@@ -26,6 +26,11 @@ class Body:
     def still(cls, mesh: Mesh, pose: np.ndarray, frames: int) -> Body:
         return cls(mesh, np.tile(pose, (frames, 1, 1)))
 
+    def bounds(self) -> np.ndarray:
+        """The low and high corner (T, 2, 3) of the mesh in the world."""
+        points = self.world_from_body[:, :3, :3] @ self.mesh.vertices.T
+        return np.stack([points.min(2), points.max(2)], axis=1) + self.world_from_body[:, None, :3, 3]
+
 
 @dataclass(frozen=True)
 class Scene:
@@ -62,6 +67,14 @@ def smooth_steps(rng: np.random.Generator, frames: int, mean_length: float, axes
 def wander(rng: np.random.Generator, frames: int, mean_step: float, reach: float, axes: int = 3) -> np.ndarray:
     """A smooth path (T, axes) from the origin that stays within `reach` on each axis."""
     return reach * np.sin(np.cumsum(smooth_steps(rng, frames, mean_step, axes), axis=0) / reach)
+
+
+def resting_pose(rng: np.random.Generator, mesh: Mesh, upright_share: float) -> np.ndarray:
+    """Upright or on one side, at any heading, touching the table at the origin."""
+    upright = rng.random() < upright_share
+    tipped = np.eye(3) if upright else turn(np.eye(3)[rng.choice([0, 2])] * rng.integers(1, 4) * np.pi / 2)
+    rotation = turn(UP * rng.uniform(0, 2 * np.pi)) @ Y_UP @ tipped
+    return pose_from(rotation, -UP * (mesh.vertices @ rotation[2]).min())
 
 
 def block(rng: np.random.Generator, name: str, size: np.ndarray, period: float) -> Mesh:

@@ -1,11 +1,13 @@
-"""What a consumer RGB-D camera makes of a clean rendering."""
+"""A mildly flawed structured-light camera. `camera.py` has a harsher one."""
 
 from __future__ import annotations
 
 import numpy as np
 
+from geodtm.geometry.cameras import project
 from geodtm.jit import kernel
 from geodtm.synthetic.render import Rendering
+from geodtm.synthetic.scenes import Scene
 from geodtm.synthetic.textures import smooth_noise
 
 _BASELINE = 0.075
@@ -15,9 +17,14 @@ class Sensor:
     """One camera, whose flaws are drawn once. `noise` and `blur` scale them; at 0 they are absent."""
 
     def __init__(
-        self, rng: np.random.Generator, shape: tuple[int, int], focal: float, noise: float, blur: float
+        self, rng: np.random.Generator, scene: Scene, shape: tuple[int, int], noise: float, blur: float
     ) -> None:
+        focal = scene.intrinsics[0, 0]
         self.rng, self.shape, self.focal = rng, shape, focal
+        subject = np.linalg.inv(scene.world_from_camera) @ scene.objects[0].world_from_body
+        centres = project(subject[:, :3, 3], scene.intrinsics)
+        # The whole picture is taken to move as the subject does, in pixels a frame.
+        self.flows = np.diff(centres, axis=0, prepend=centres[:1])
         self.depth_noise = noise * rng.uniform(0.3, 1.5)
         self.disparity_step = noise * rng.choice([0, 1 / 348, 1 / 700])
         self.grazing = min(noise, 1) * rng.uniform(0.05, 0.3)
@@ -33,8 +40,8 @@ class Sensor:
         large = (shape[0] + 64, shape[1] + 64)
         self.field = smooth_noise(rng, (large[0] // 2, large[1] // 2), large)
 
-    def capture(self, rendering: Rendering, flow: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """uint8 colour and float32 depth. `flow` (2,) is how far the picture moves in a frame, in pixels."""
+    def capture(self, rendering: Rendering, index: int) -> tuple[np.ndarray, np.ndarray]:
+        flow = self.flows[index]
         shift_u, shift_v, fine, grain = (self._fine_noise() for _ in range(4))
         coarse = smooth_noise(self.rng, (self.shape[0] // 14 + 2, self.shape[1] // 14 + 2), self.shape)
         flaws = self.depth_noise, self.disparity_step, self.grazing, self.edge_jitter, self.hole_level

@@ -4,16 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
-from geodtm.errors import InputError, unknown
 from geodtm.geometry.cameras import pinhole
 from geodtm.geometry.poses import look_at, pose_from, turn, unit
 from geodtm.synthetic.hand import gripping_hand
 from geodtm.synthetic.meshes import Mesh
-from geodtm.synthetic.recipe import MAX_OBJECTS, MakeObject, Recipe, is_range
-from geodtm.synthetic.scenes import UP, Y_UP, Body, Scene, block, furniture, lights, smooth_steps, wander
+from geodtm.synthetic.recipe import (
+    CountRange,
+    MakeObject,
+    PositiveRange,
+    Range,
+    Recipe,
+    Share,
+    Weights,
+    draw,
+    one_of,
+    pick,
+)
+from geodtm.synthetic.scenes import UP, Body, Scene, block, furniture, lights, resting_pose, smooth_steps, wander
 from geodtm.synthetic.shapes import random_object
 
 SCENARIOS = ("resting", "pushed", "held", "flying")
@@ -25,25 +36,15 @@ _STAGING_TRIES = 20
 
 @dataclass(frozen=True)
 class TableRecipe(Recipe):
-    diagonal: list[float]
-    upright_share: float
-    clutter: list[int]
-    scenarios: dict[str, float]
-    distance: list[float]
-    turn_deg: list[float]
-    move: list[float]
-    camera_turn_deg: list[float]
-    occluder_share: float
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.check_positive("diagonal", "distance")
-        if self.clutter[1] > MAX_OBJECTS:
-            raise InputError(f"The limit is {MAX_OBJECTS} clutter objects.")
-        for name in set(self.scenarios) - set(SCENARIOS):
-            raise unknown("scenario", name, SCENARIOS)
-        if not all(is_range([0, weight]) for weight in self.scenarios.values()) or not any(self.scenarios.values()):
-            raise InputError("The weights in 'scenarios' must be numbers from 0 up, and not all 0.")
+    diagonal: PositiveRange
+    upright_share: Share
+    clutter: CountRange
+    scenarios: Annotated[Weights, one_of("scenario", SCENARIOS)]
+    distance: PositiveRange
+    turn_deg: Range
+    move: Range
+    camera_turn_deg: Range
+    occluder_share: Share
 
     def stage(self, rng: np.random.Generator, make_object: MakeObject) -> Scene:
         for _ in range(_STAGING_TRIES):
@@ -65,12 +66,11 @@ class TableRecipe(Recipe):
 
 def _stage(rng: np.random.Generator, recipe: TableRecipe, make_object: Callable[[float], Mesh]) -> Scene:
     """`make_object` is given a diagonal, and returns a mesh of that or of its own natural size."""
-    frames, weights = recipe.frames, np.array(list(recipe.scenarios.values()), float)
-    scenario = str(rng.choice(list(recipe.scenarios), p=weights / weights.sum()))
-    scale = _draw(rng, recipe.diagonal)
+    frames, scenario = recipe.frames, pick(rng, recipe.scenarios)
+    scale = draw(rng, recipe.diagonal)
     mesh = recipe.subject_mesh(rng, make_object(scale))
     subject = Body(mesh, _subject_path(rng, recipe, mesh, scenario))
-    distance = max(_NEAREST_CAMERA, scale * _draw(rng, recipe.distance))
+    distance = max(_NEAREST_CAMERA, scale * draw(rng, recipe.distance))
     camera = _camera_path(rng, recipe, subject, distance)
     subject, *others = recipe.cast(rng, subject, camera)
     props = furniture(rng, frames, scale, distance)
@@ -82,25 +82,12 @@ def _stage(rng: np.random.Generator, recipe: TableRecipe, make_object: Callable[
     return Scene(objects, props, camera, _intrinsics(rng, recipe), lights(rng, recipe.light_change, camera))
 
 
-def _draw(rng: np.random.Generator, bounds: list[float]) -> float:
-    """Small values are likelier than large ones."""
-    return float(rng.uniform(*np.sqrt(bounds)) ** 2)
-
-
-def _resting_pose(rng: np.random.Generator, recipe: TableRecipe, mesh: Mesh) -> np.ndarray:
-    """Upright or on one side, at any heading, touching the table at the origin."""
-    upright = rng.random() < recipe.upright_share
-    tipped = np.eye(3) if upright else turn(np.eye(3)[rng.choice([0, 2])] * rng.integers(1, 4) * np.pi / 2)
-    rotation = turn(UP * rng.uniform(0, 2 * np.pi)) @ Y_UP @ tipped
-    return pose_from(rotation, -UP * (mesh.vertices @ rotation[2]).min())
-
-
 def _subject_path(rng: np.random.Generator, recipe: TableRecipe, mesh: Mesh, scenario: str) -> np.ndarray:
-    frames, rest = recipe.frames, _resting_pose(rng, recipe, mesh)
+    frames, rest = recipe.frames, resting_pose(rng, mesh, recipe.upright_share)
     if scenario == "resting":
         return np.tile(rest, (frames, 1, 1))
-    turns = smooth_steps(rng, frames, np.radians(_draw(rng, recipe.turn_deg)))
-    offsets = wander(rng, frames, _draw(rng, recipe.move), 0.6) * mesh.diagonal
+    turns = smooth_steps(rng, frames, np.radians(draw(rng, recipe.turn_deg)))
+    offsets = wander(rng, frames, draw(rng, recipe.move), 0.6) * mesh.diagonal
     if scenario == "pushed":
         return pose_from(turn(np.cumsum(turns, axis=0) * UP) @ rest[:3, :3], rest[:3, 3] + offsets * (1 - UP))
     rotations = [turn(rng.normal(0, 2, 3))]
@@ -113,7 +100,7 @@ def _subject_path(rng: np.random.Generator, recipe: TableRecipe, mesh: Mesh, sce
 def _camera_path(rng: np.random.Generator, recipe: TableRecipe, subject: Body, distance: float) -> np.ndarray:
     """A hand-held camera that circles the subject and loosely keeps it in view."""
     frames, centres = recipe.frames, subject.world_from_body[:, :3, 3]
-    pace = np.radians(_draw(rng, recipe.camera_turn_deg))
+    pace = np.radians(draw(rng, recipe.camera_turn_deg))
     azimuth = rng.uniform(0, 2 * np.pi) + np.cumsum(smooth_steps(rng, frames, pace, 1))
     elevation = rng.uniform(0.4, 1.05) + wander(rng, frames, pace / 2, 0.3, 1)[:, 0]
     reach = distance * (1 + wander(rng, frames, pace / 3, 0.15, 1))
@@ -127,12 +114,12 @@ def _clutter(
     rng: np.random.Generator, recipe: TableRecipe, cast: list[Body], scale: float, make_object: Callable[[float], Mesh]
 ) -> list[Body]:
     """Objects on the table, each as near the subject as a few tries find room for."""
-    swept = np.array([_footprint(body.mesh, pose) for body in cast for pose in body.world_from_body])
+    swept = np.concatenate([body.bounds() for body in cast])
     taken, bodies = [np.stack([swept[:, 0].min(0), swept[:, 1].max(0)])], []
     for _ in range(rng.integers(recipe.clutter[0], recipe.clutter[1] + 1)):
         mesh = make_object(scale * rng.uniform(0.6, 1.5))
-        rest = _resting_pose(rng, recipe, mesh)
-        footprint = _footprint(mesh, rest)
+        rest = resting_pose(rng, mesh, recipe.upright_share)
+        footprint = Body(mesh, rest[None]).bounds()[0]
         for spread in np.linspace(0.4, 2.5, 30) * scale:
             shift = spread * unit(rng.normal(size=3) * (1 - UP))
             low, high = footprint + shift
@@ -141,12 +128,6 @@ def _clutter(
                 bodies.append(Body.still(mesh, pose_from(translation=shift) @ rest, recipe.frames))
                 break
     return bodies
-
-
-def _footprint(mesh: Mesh, pose: np.ndarray) -> np.ndarray:
-    """The low and high corner (2, 3) of the mesh's bounds in the world."""
-    points = pose[:3, :3] @ mesh.vertices.T
-    return np.stack([points.min(1), points.max(1)]) + pose[:3, 3]
 
 
 def _hand(rng: np.random.Generator, subject: Body, first_camera: np.ndarray, from_above: bool) -> Body:

@@ -12,7 +12,7 @@ from geodtm.geometry.poses import look_at, pose_from, turn, unit
 from geodtm.records import START_VISIBILITY
 from geodtm.synthetic.meshes import Mesh
 from geodtm.synthetic.physics import simulate
-from geodtm.synthetic.recipe import MAX_OBJECTS, MakeObject, Recipe
+from geodtm.synthetic.recipe import MAX_OBJECTS, CountRange, MakeObject, PositiveRange, Range, Recipe, Share
 from geodtm.synthetic.scenes import UP, Body, Scene, block, lights
 
 # MOVi-E's figures, at 0.1 m to its unit.
@@ -27,16 +27,16 @@ _TRIES = 100
 
 @dataclass(frozen=True)
 class TossedRecipe(Recipe):
-    resting: list[int]
-    thrown: list[int]
-    category_share: float
-    longest_edge: tuple[float, float]
-    distance: list[float]
-    camera_travel: tuple[float, float]
+    resting: CountRange
+    thrown: CountRange
+    category_share: Share
+    longest_edge: PositiveRange
+    distance: PositiveRange
+    camera_travel: Range
 
     def __post_init__(self) -> None:
-        super().__post_init__()
-        self.check_positive("thrown", "longest_edge", "distance")
+        if self.thrown[0] < 1:
+            raise InputError("'thrown' must be above 0.")
         if self.resting[1] + self.thrown[1] > MAX_OBJECTS:
             raise InputError(f"The limit is {MAX_OBJECTS} objects, resting and thrown together.")
 

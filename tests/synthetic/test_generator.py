@@ -118,10 +118,10 @@ def test_clips_of_other_settings_are_never_mixed_in(tmp_path, cli):
     ("override", "message"),
     [
         ("frame=3", "frames"),
-        ("width=100000", "limit is 4096"),
+        ("width=100000", "4096"),
         ("distance=[3,1]", "range"),
         ("categories=[hat]", "laptop"),
-        ("noise=loud", "float"),
+        ("noise=loud", "number"),
     ],
 )
 def test_bad_recipes_are_refused(tmp_path, cli, override, message):
