@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import csv
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,10 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         yield partial
         partial.replace(path)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(partial)):  # a failed write does not say where it went
+            error.filename = str(path)
+        raise
     finally:
         partial.unlink(missing_ok=True)
 
@@ -62,8 +67,20 @@ def read_json(path: Path, kind: str, version: int) -> dict[str, Any]:
 
 
 def write_json(path: Path, kind: str, version: int, content: Mapping[str, Any], indent: int | None = None) -> None:
+    write_text(path, json.dumps({"format": kind, "version": version, **content}, indent=indent))
+
+
+def write_text(path: Path, text: str) -> None:
     with replacing(path) as partial:
-        partial.write_text(json.dumps({"format": kind, "version": version, **content}, indent=indent), encoding="utf-8")
+        partial.write_text(text, encoding="utf-8", errors="surrogateescape")
+
+
+def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    """A column for each key that any row has."""
+    with replacing(path) as partial, partial.open("w", newline="", encoding="utf-8", errors="surrogateescape") as file:
+        table = csv.DictWriter(file, list({key: None for row in rows for key in row}))
+        table.writeheader()
+        table.writerows({key: as_cell(value) for key, value in row.items()} for row in rows)
 
 
 def fingerprint(files: Iterable[Path], *settings: object) -> str:
@@ -73,6 +90,16 @@ def fingerprint(files: Iterable[Path], *settings: object) -> str:
     except FileNotFoundError as error:
         raise InputError(f"{error.filename} is missing. Restore it from the data set's archive.") from error
     return hashlib.sha256(repr((stamps, settings)).encode(errors="replace")).hexdigest()[:24]
+
+
+def content_digest(files: Iterable[Path]) -> str:
+    """Of the files' bytes, so it is the same for copies."""
+    digest = hashlib.sha256()
+    for path in files:
+        with path.open("rb") as file:
+            while block := file.read(1 << 20):
+                digest.update(block)
+    return digest.hexdigest()[:16]
 
 
 def as_cell(value: object) -> object:

@@ -9,6 +9,7 @@ import sys
 import warnings
 
 from geodtm.errors import InputError
+from geodtm.interrupts import Stopped, stopping_on_signals
 
 
 def main() -> None:
@@ -19,10 +20,14 @@ def main() -> None:
     atexit.register(gc.freeze)
     warnings.filterwarnings("ignore", module="PIL")  # oversized images get a message of their own
     warnings.filterwarnings("ignore", message="pkg_resources is deprecated")
-    from geodtm.cli.commands import app
-
     try:
-        app(prog_name="geodtm")
+        with stopping_on_signals():
+            from geodtm.cli.commands import app
+
+            app(prog_name="geodtm")
     except (InputError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
+    except Stopped as stop:
+        print(f"Stopped by {stop.signal.name}. Whatever was finished is kept.", file=sys.stderr)
+        sys.exit(128 + stop.signal)

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from geodtm.data.matrices import read_pose
-from geodtm.data.results import POSES_FOLDER
 from geodtm.errors import InputError
 from geodtm.evaluation.metrics import FrameError, frame_error
 from geodtm.evaluation.report import Report
 from geodtm.evaluation.runner import make_report, start_frames
+from geodtm.outputs.track import POSES_FOLDER
 from geodtm.records import Estimate, ObjectTrack, Sequence
 
 _SUBFOLDERS = (POSES_FOLDER, "ob_in_cam")  # geodtm's, and FoundationPose's

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from geodtm.config import Config, compose, construct, differences, resolve
 from geodtm.errors import InputError, unknown
-from geodtm.files import read_json, write_json
+from geodtm.files import content_digest, read_json, reading, write_json
+from geodtm.outputs.folder import locked
 from geodtm.parallel import run_jobs
 from geodtm.synthetic.cases import CaseRecipe
 from geodtm.synthetic.clips import write_clip
@@ -49,12 +52,22 @@ def generate(
         raise InputError(f"'{dataset}' is not a generator recipe. Start from objects, tabletop or tossed.")
     recipes = {name: split_recipe(config, name, overrides) for name in ([split] if split else config["splits"])}
     counts = {name: clips or count for name, (_, count) in recipes.items()}
-    jobs = []
-    for name, (recipe, _) in recipes.items():
-        _claim(out / name, recipe, seed)
-        folders = {index: out / name / f"{name}_{index:06d}" for index in range(counts[name])}
-        jobs += [(folder, recipe, seed, name, index) for index, folder in folders.items() if not folder.exists()]
-    run_jobs(_write_whole_clip, jobs, "Generating clips", workers)
+    settings = {name: _settings(recipe, seed) for name, (recipe, _) in recipes.items()}
+    with ExitStack() as stack:
+        for name in recipes:
+            stack.enter_context(locked(out / name))
+            _check_same_data(out / name, settings[name])
+        jobs = []
+        for name, (recipe, _) in recipes.items():
+            if not (out / name / MANIFEST_FILE).exists():
+                write_json(out / name / MANIFEST_FILE, *MANIFEST_FORMAT, {"settings": settings[name]})
+            folders = {index: out / name / f"{name}_{index:06d}" for index in range(counts[name])}
+            jobs += [(folder, recipe, seed, name, index) for index, folder in folders.items() if not folder.exists()]
+        try:
+            run_jobs(_write_whole_clip, jobs, "Generating clips", workers)
+        finally:
+            for folder, *_ in jobs:
+                shutil.rmtree(_partial(folder), ignore_errors=True)
     return counts
 
 
@@ -72,24 +85,35 @@ def split_recipe(config: Config, split: str, overrides: Sequence[str] = ()) -> t
     return construct("", _STAGINGS[staging], settings), clips
 
 
-def _claim(folder: Path, recipe: Recipe, seed: int) -> None:
-    """Make sure that `folder` is new, or holds clips made with the same settings."""
-    settings, manifest = {"seed": seed, **asdict(recipe)}, folder / MANIFEST_FILE
+def _settings(recipe: Recipe, seed: int) -> dict[str, Any]:
+    """All that a split's clips depend on. The user's meshes count by name and content, wherever their folder is."""
+    settings = {"seed": seed, **asdict(recipe)}
     if recipe.meshes:
         root = Path(recipe.meshes)
-        settings["meshes"] = [path.relative_to(root).as_posix() for path in list_meshes(root)]
-    if manifest.exists():
-        if changed := differences(read_json(manifest, *MANIFEST_FORMAT)["settings"], settings):
+        meshes = list_meshes(root)
+        settings["meshes"] = [path.relative_to(root).as_posix() for path in meshes]
+        settings["mesh_content"] = content_digest(meshes)
+    return settings
+
+
+def _check_same_data(folder: Path, settings: dict[str, Any]) -> None:
+    """Make sure that `folder` is new, or holds clips made with the same settings."""
+    if (folder / MANIFEST_FILE).exists():
+        with reading(folder / MANIFEST_FILE, "what `geodtm generate` wrote"):
+            stored = dict(read_json(folder / MANIFEST_FILE, *MANIFEST_FORMAT)["settings"])
+        stored.setdefault("mesh_content", settings.get("mesh_content"))  # release 0.1.0 stored only the names
+        if changed := differences(stored, settings):
             raise InputError(f"{folder} was generated with another {', '.join(changed)}. Choose a new folder.")
-    elif folder.exists() and any(not child.name.startswith(".") for child in folder.iterdir()):
+    elif any(not child.name.startswith(".") for child in folder.iterdir()):
         raise InputError(f"{folder} holds files that the generator did not write. Choose a new folder.")
-    else:
-        folder.mkdir(parents=True, exist_ok=True)
-        write_json(manifest, *MANIFEST_FORMAT, {"settings": settings})
+
+
+def _partial(folder: Path) -> Path:
+    return folder.with_name(f".partial-{folder.name}")
 
 
 def _write_whole_clip(folder: Path, recipe: Recipe, seed: int, split: str, index: int) -> None:
-    partial = folder.with_name(f".partial-{folder.name}")
+    partial = _partial(folder)
     shutil.rmtree(partial, ignore_errors=True)
     write_clip(partial, recipe, seed, split, index)
     partial.rename(folder)

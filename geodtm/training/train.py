@@ -18,7 +18,7 @@ from geodtm.data.discovery import open_training_splits
 from geodtm.data.options import ReadOptions, split_overrides
 from geodtm.errors import InputError
 from geodtm.evaluation import evaluate
-from geodtm.parallel import leave_process_group, torch_threads, usable_cores
+from geodtm.parallel import torch_threads, usable_cores
 from geodtm.records import Sequence
 from geodtm.stages import Cropper
 from geodtm.stages.records import Example
@@ -155,4 +155,6 @@ def _fit(learner: Learner, batches: ClipBatches, monitor: Monitor, device: torch
         trainer.fit(learner, loader)
     if trainer.interrupted:
         raise KeyboardInterrupt
-    leave_process_group()
+    if torch.distributed.is_initialized():
+        torch.distributed.barrier()
+        torch.distributed.destroy_process_group()

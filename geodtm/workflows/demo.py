@@ -6,24 +6,36 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from geodtm.data import open_dataset
+from geodtm.errors import InputError
 from geodtm.evaluation.metrics import summarise
 from geodtm.evaluation.pose_files import score_track
-from geodtm.synthetic.dataset import MANIFEST_FILE, generate
+from geodtm.files import read_json
+from geodtm.outputs.track import RUN_FILE, RUN_FORMAT
+from geodtm.synthetic.dataset import generate
 from geodtm.tracking import Tracker
-from geodtm.workflows.outputs import check_free
 from geodtm.workflows.subjects import Subject
-from geodtm.workflows.track import TrackSummary, results_in, track_sequence
+from geodtm.workflows.track import TrackSummary, track_sequence
+
+_CLIP = "clip/test/test_000000"
 
 
 def run_demo(out: Path, overrides: Sequence[str] = ()) -> tuple[TrackSummary, dict[str, float]]:
     """The clip is of a `test` split, whose shapes no training sees. The tracker gets its first pose and size only."""
-    # A demo replaces an earlier demo's results, which it would only repeat, but nobody else's.
-    again = (out / "clip" / "test" / MANIFEST_FILE).exists()
+    clip = out / _CLIP
+    again = _holds_a_demo(out)
+    if not again and (out / RUN_FILE).exists():
+        raise InputError(f"{out} holds results that are not the demo's. Choose a new folder.")
+    if not (again and clip.exists()):
+        generate(out / "clip", "demo", split="test", seed=2, overrides=overrides)
     tracker = Tracker.from_config("realtime", ["loop.masks=false"])
-    check_free(out, results_in(out, [""]), again)
-    generate(out / "clip", "demo", split="test", seed=2, overrides=overrides)
-    (sequence,) = open_dataset(out / "clip")
+    (sequence,) = open_dataset(clip)
     (truth,) = sequence.objects
     subject = Subject(truth.name, {"pose": truth.poses[0], "size": truth.size})
     summary = track_sequence(tracker, sequence, [subject], out, overwrite=again)
     return summary, summarise(score_track(sequence, truth, 0, out))
+
+
+def _holds_a_demo(out: Path) -> bool:
+    """A demo replaces an earlier demo's results, which it would only repeat, but nobody else's."""
+    run = read_json(out / RUN_FILE, *RUN_FORMAT) if (out / RUN_FILE).is_file() else {}
+    return Path(str(run.get("recording"))).match(_CLIP)

@@ -2,32 +2,30 @@
 
 from __future__ import annotations
 
-import csv
-import os
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 from uuid import UUID, uuid4
 
 import numpy as np
+import torch
 
 from geodtm.data.discovery import open_test_split
 from geodtm.data.options import ReadOptions, default_cache, split_overrides
 from geodtm.errors import InputError
 from geodtm.evaluation import Report, evaluate
-from geodtm.evaluation.metrics import FrameError
 from geodtm.evaluation.pose_files import evaluate_poses
-from geodtm.files import as_cell, replacing, write_json
-from geodtm.parallel import leave_process_group, usable_cores
+from geodtm.outputs.folder import data_folders, output_folder
+from geodtm.outputs.messages import warnings_of
+from geodtm.outputs.scores import ACCURACY_FILE, SCORE_FILES, write_scores
+from geodtm.parallel import World, usable_cores
 from geodtm.records import Estimate, Frame
 from geodtm.tracking import Tracker
 from geodtm.visualization.plots import plot_accuracy
-from geodtm.workflows.outputs import check_free
 
-METRICS_FILE, METRICS_FORMAT = "metrics.json", ("geodtm-metrics", 1)
-ERRORS_FILE, PLOT_FILE = "errors.csv", "accuracy.png"
 _FRAMES_A_WORKER = 400  # fewer take less time than starting one
 
 
@@ -44,34 +42,46 @@ def evaluate_dataset(
     overrides: Sequence[str] = (),
     overwrite: bool = False,
     workers: int | None = None,
+    warn: Callable[[str], None] = print,
 ) -> Report | None:
     """`{category}` in `pipeline` stands for each object's. Under `torchrun`, only the first process gets the report."""
     if (pipeline is None) == (poses is None):
         raise InputError("Give either --pipeline, to run a tracker, or --poses, to score what one wrote.")
-    check_free(out, (METRICS_FILE, ERRORS_FILE, PLOT_FILE), overwrite)
     overrides, data_overrides = split_overrides(overrides)
+    if poses is not None and (overrides or protocol != "exact" or seed or workers):
+        raise InputError(
+            "Pose files are scored as they are, so --poses takes no --protocol, --seed, --workers or pipeline settings."
+        )
     split, sequences = open_test_split(
         data, split, ReadOptions(cache=cache or default_cache(), overrides=data_overrides)
     )
-    if poses is not None:
-        if overrides or protocol != "exact":
-            raise InputError(
-                "Pose files are scored as they are, so --poses takes no protocol and no pipeline settings."
+    world = World.from_environment()
+    with ExitStack() as stack:
+        if world.rank == 0:
+            results = stack.enter_context(
+                output_folder(out, "evaluate", SCORE_FILES, data_folders(sequences), overwrite)
             )
-        report = evaluate_poses(poses, sequences, category)
-    else:
-        settings = (f"seed={seed}", *overrides, *_join_processes("device=cuda" in overrides))
-        make_tracker = partial(_ByCategory, str(pipeline), settings, uuid4())
-        if workers is None:
-            alone = int(os.environ.get("WORLD_SIZE", 1)) > 1 or any(item.startswith("device=") for item in overrides)
-            workers = 1 if alone else min(usable_cores(), sum(map(len, sequences)) // _FRAMES_A_WORKER)
-        report = evaluate(make_tracker, sequences, protocol, seed, category, workers)
-        report.protocol.update(pipeline=str(pipeline), overrides=overrides)
-    report.protocol.update(data=str(data), split=split)
-    if is_first := int(os.environ.get("RANK", 0)) == 0:
-        write_report(report, out)
-    leave_process_group()
-    return report if is_first else None
+            for line in warnings_of(sequences):
+                warn(line)
+        if poses is not None:
+            report = evaluate_poses(poses, sequences, category)
+        else:
+            settings = [f"seed={seed}", *overrides]
+            if world.size > 1:
+                device = torch.device("cuda" if "device=cuda" in overrides else "cpu")
+                settings.append(f"device={stack.enter_context(world.joined(device)).device}")
+            make_tracker = partial(_ByCategory, str(pipeline), tuple(settings), uuid4())
+            if workers is None:
+                alone = any(item.startswith("device=") for item in settings)
+                workers = 1 if alone else min(usable_cores(), sum(map(len, sequences)) // _FRAMES_A_WORKER)
+            report = evaluate(make_tracker, sequences, protocol, seed, category, workers)
+            report.protocol.update(pipeline=str(pipeline), overrides=overrides)
+        if world.rank > 0:
+            return None
+        report.protocol.update(data=str(data), split=split)
+        results.begin()
+        _write_report(report, out)
+    return report
 
 
 @lru_cache(maxsize=16)
@@ -97,29 +107,7 @@ class _ByCategory:
         return self.tracker.step(frame, mask)
 
 
-def _join_processes(on_gpu: bool) -> list[str]:
-    """Under `torchrun`, connect to the other processes, and return the override that picks this one's device."""
-    processes, local = int(os.environ.get("WORLD_SIZE", 1)), int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    if processes == 1:
-        return []
-    from lightning.fabric import Fabric
-
-    fabric = Fabric(
-        accelerator="cuda" if on_gpu else "cpu", strategy="ddp", devices=local, num_nodes=processes // local
-    )
-    fabric.launch()
-    return [f"device={fabric.device}"]
-
-
-def write_report(report: Report, out: Path) -> None:
-    out.mkdir(parents=True, exist_ok=True)
-    with (
-        replacing(out / ERRORS_FILE) as scratch,
-        scratch.open("w", newline="", encoding="utf-8", errors="surrogateescape") as file,
-    ):
-        table = csv.writer(file)
-        table.writerow(entry.name for entry in fields(FrameError))
-        table.writerows(map(as_cell, vars(error).values()) for error in report.errors)
+def _write_report(report: Report, out: Path) -> None:
     content = report.to_dict()
     errors = {
         name: np.array(
@@ -127,5 +115,5 @@ def write_report(report: Report, out: Path) -> None:
         )
         for name in content["categories"]
     }
-    plot_accuracy(out / PLOT_FILE, errors, content["occlusion"])
-    write_json(out / METRICS_FILE, *METRICS_FORMAT, content, indent=1)
+    plot_accuracy(out / ACCURACY_FILE, errors, content["occlusion"])
+    write_scores(out, content, [vars(error) for error in report.errors])

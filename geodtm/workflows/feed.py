@@ -7,22 +7,23 @@ torch calls. Frames come back through shared memory.
 from __future__ import annotations
 
 import mmap
-import os
 import signal
 import sys
 import threading
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
-from multiprocessing import get_context, parent_process
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing import get_context
 from typing import Any
 
 import numpy as np
 
 from geodtm.errors import InputError
+from geodtm.interrupts import STOP_SIGNALS, uninterrupted
+from geodtm.outputs.video import VideoWriter
+from geodtm.parallel import WORKER_DIED, leave_with_parent
 from geodtm.records import Estimate, Frame, Sequence
 from geodtm.visualization import draw
-from geodtm.visualization.video import VideoWriter
 
 _SLOTS = 4
 _local = threading.local()
@@ -62,13 +63,20 @@ class Feed:
         if self._helper.video is not None:
             self._painting.append(self._submit(_Helper.paint, estimates))
         while len(self._painting) > _SLOTS:
-            self._painting.popleft().result()
+            self._painting[0].result()  # a failure stays in the queue, so that `close` reports the first one
+            self._painting.popleft()
 
     def close(self) -> None:
-        with self._pool:
-            for job in [*self._painting, self._submit(_Helper.close)]:
-                job.result()
+        try:
+            with self._pool:
+                for job in [*self._painting, self._submit(_Helper.close)]:
+                    job.result()
+        except BrokenExecutor:
+            if self._helper.video is not None:
+                self._helper.video.path.unlink(missing_ok=True)
+            raise OSError(WORKER_DIED) from None
 
+    @uninterrupted()  # the first call forks, and the pool would be left half made
     def _submit(self, method: Callable, *arguments: Any) -> Future:
         return self._pool.submit(_call, method, *arguments)
 
@@ -108,15 +116,10 @@ def _shared(like: np.ndarray) -> np.ndarray:
 def _begin(helper: _Helper) -> None:
     _local.helper = helper
     if threading.current_thread() is threading.main_thread():
-        # On Ctrl-C, stay to finish the video; but never outlive a parent that is killed.
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-        threading.Thread(target=_leave_with_parent, daemon=True).start()
-
-
-def _leave_with_parent() -> None:
-    if (parent := parent_process()) is not None:
-        parent.join()
-        os._exit(1)
+        # On a signal, stay to finish the video; but never outlive a parent that is killed.
+        for number in STOP_SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
+        leave_with_parent()
 
 
 def _call(method: Callable, *arguments: Any) -> Any:

@@ -12,23 +12,32 @@ from pathlib import Path
 import numpy as np
 
 from geodtm.config import to_yaml
-from geodtm.data.results import POSES_FOLDER, TABLE_FILE, TRAJECTORY_FILE, TrackWriter, read_table, write_surface
 from geodtm.errors import InputError
-from geodtm.files import read_json, write_json
+from geodtm.files import write_json, write_text
 from geodtm.optional import import_rerun
+from geodtm.outputs.folder import data_folders, output_folder
+from geodtm.outputs.rerun_log import RerunLog
+from geodtm.outputs.track import (
+    CONFIG_FILE,
+    PLOT_FILE,
+    RERUN_FILE,
+    RUN_FILE,
+    RUN_FORMAT,
+    SURFACE_FILE,
+    VIDEO_FILE,
+    TrackWriter,
+    read_table,
+    track_files,
+    write_surface,
+)
+from geodtm.outputs.video import VideoWriter
 from geodtm.parallel import progress
 from geodtm.records import Estimate, Sequence
 from geodtm.tracking import Tracker
 from geodtm.tracking.masks import id_in_box
-from geodtm.visualization.rerun_log import RerunLog
-from geodtm.visualization.video import VideoWriter
 from geodtm.workflows.feed import Feed, checked_mask
-from geodtm.workflows.outputs import check_free, clear
 from geodtm.workflows.subjects import Subject
 
-RUN_FILE, RUN_FORMAT = "run.json", ("geodtm-track", 1)
-VIDEO_FILE, CONFIG_FILE, RERUN_FILE = "overlay.mp4", "config.yaml", "recording.rrd"
-PLOT_FILE, SURFACE_FILE = "trajectory.png", "surface.ply"
 _USUAL_RATE = 30.0
 
 
@@ -36,6 +45,7 @@ _USUAL_RATE = 30.0
 class TrackSummary:
     frames: int = 0
     lost: dict[str, int] = field(default_factory=dict)  # frames, for each object
+    starts: dict[str, Estimate] = field(default_factory=dict)  # each object's first estimate
     unreadable: int = 0
     masked: bool = False  # whether the recording's masks were used
     step_ms: float = 0.0  # the median time of `Tracker.step`
@@ -59,21 +69,33 @@ def track_sequence(
     video: bool = True,
     rerun: bool = False,
     overwrite: bool = False,
+    inputs: abc.Iterable[Path] = (),
     warn: abc.Callable[[str], None] = print,
 ) -> TrackSummary:
-    """Write each subject's results to `out`, or with several to `out/<name>`. An unreadable frame counts as lost."""
+    """Write each subject's results to `out`, or with several to `out/<name>`. An unreadable frame counts as lost.
+
+    `inputs` are the files, besides the recording, that the run was made from. They are never replaced.
+    """
     folders = [""] if len(subjects) == 1 else [subject.name for subject in subjects]
-    replaced = results_in(out, folders)
-    check_free(out, replaced, overwrite)
+    names = [Path(name) for name in (RUN_FILE, CONFIG_FILE, *[VIDEO_FILE] * video, *[RERUN_FILE] * rerun)]
+    for subject, folder in zip(subjects, folders):
+        names += track_files(folder, sequence.frame_names[subject.first :])
     if rerun:
         import_rerun()
-    followed = [_start(tracker.spawn(), sequence, subject, folder) for subject, folder in zip(subjects, folders)]
-    # Earlier results go only now that the start has proved usable.
-    clear(out, replaced)
-    _describe_run(out, tracker, sequence, followed)
+    with output_folder(out, "track", names, [*inputs, *data_folders([sequence])], overwrite) as results:
+        followed = [_start(tracker.spawn(), sequence, subject, folder) for subject, folder in zip(subjects, folders)]
+        results.begin()  # earlier results go only now that the start has proved usable
+        _describe_run(out, tracker, sequence, followed)
+        return _follow(sequence, followed, out, video, rerun, warn)
+
+
+def _follow(
+    sequence: Sequence, followed: list[_Followed], out: Path, video: bool, rerun: bool, warn: abc.Callable[[str], None]
+) -> TrackSummary:
     writers = [TrackWriter(out / one.folder) for one in followed]
     summary = TrackSummary(lost={one.subject.name: 0 for one in followed}, masked=any(one.mask_id for one in followed))
-    begin, seconds = min(subject.first for subject in subjects), []
+    summary.starts = {one.subject.name: one.estimate for one in followed}
+    begin, seconds = min(one.subject.first for one in followed), []
     clock, rate = 0.0, _frame_rate(sequence, begin)
     with ExitStack() as stack:
         overlay = VideoWriter(out / VIDEO_FILE, rate) if video else None
@@ -107,16 +129,6 @@ def track_sequence(
     return replace(summary, frames=len(sequence) - begin, step_ms=1000 * float(np.median(seconds or [0])))
 
 
-def results_in(out: Path, folders: list[str]) -> list[Path]:
-    """What this run would write, and what an earlier one wrote for its own objects."""
-    if (out / RUN_FILE).is_file():
-        earlier = {entry.get("folder") for entry in read_json(out / RUN_FILE, *RUN_FORMAT).get("objects", [])}
-        folders = [*folders, *(child.name for child in out.iterdir() if child.name in earlier)]
-    each = (POSES_FOLDER, TABLE_FILE, TRAJECTORY_FILE, PLOT_FILE, SURFACE_FILE)
-    shared = [Path(name) for name in (VIDEO_FILE, CONFIG_FILE, RERUN_FILE, RUN_FILE)]
-    return [*(Path(folder, name) for folder in sorted({"", *folders}) for name in each), *shared]
-
-
 def _start(tracker: Tracker, sequence: Sequence, subject: Subject, folder: str) -> _Followed:
     frame, mask_id = sequence.frame(subject.first), None
     try:
@@ -147,7 +159,7 @@ def _describe_run(out: Path, tracker: Tracker, sequence: Sequence, followed: lis
     write_json(
         out / RUN_FILE, *RUN_FORMAT, {"recording": str(sequence.path), **sequence.notes, "objects": objects}, indent=1
     )
-    (out / CONFIG_FILE).write_text(to_yaml(tracker.pipeline.config), encoding="utf-8")
+    write_text(out / CONFIG_FILE, to_yaml(tracker.pipeline.config))
 
 
 def _finish(folder: Path, tracker: Tracker) -> None:

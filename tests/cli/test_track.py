@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 from support import assert_same_poses, errors, follow, poses_of, run_python
 
 import geodtm
-from geodtm.visualization.video import VideoWriter
+from geodtm.outputs.video import VideoWriter
 from geodtm.workflows.demo import run_demo
 from geodtm.workflows.feed import Feed
 

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor, as_completed
+from contextlib import closing
 from dataclasses import dataclass
-from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +13,14 @@ from geodtm.data.discovery import open_split, open_training_splits
 from geodtm.data.options import ReadOptions, split_overrides
 from geodtm.errors import InputError
 from geodtm.files import read_json, write_json
+from geodtm.outputs.folder import locked
+from geodtm.outputs.scores import METRICS_FILE, METRICS_FORMAT
+from geodtm.parallel import finished_jobs
 from geodtm.records import Sequence as Clip
 from geodtm.synthetic.dataset import generate
 from geodtm.tracking.weights import WEIGHTS_FILE, read_header
 from geodtm.training.train import train
-from geodtm.workflows.evaluate import METRICS_FILE, METRICS_FORMAT, evaluate_dataset
+from geodtm.workflows.evaluate import evaluate_dataset
 from paper.plan import EXPERIMENTS, USUAL_EXPERIMENTS, Run, Study, chosen_runs
 
 PROTOCOL = "six_pack"
@@ -43,15 +45,14 @@ def prepare_data(data: str, out: Path) -> Path:
 
 def run_all(study: Study, runs: Sequence[Run], jobs: int) -> Iterator[Run]:
     """Yield each run as it ends. Those that need another's training time wait for all the others."""
-    _claim(study)
-    waiting = [run for run in runs if not (_scores(study, run) / METRICS_FILE).exists()]
-    pool = ProcessPoolExecutor(jobs, get_context("spawn"))
-    try:
+    with locked(study.out):
+        _check_same_study(study)
+        waiting = [run for run in runs if not (_scores(study, run) / METRICS_FILE).exists()]
         for timed in (False, True):
-            futures = [pool.submit(_run, study, run) for run in waiting if bool(run.time_of) == timed]
-            yield from (future.result() for future in as_completed(futures))
-    finally:
-        pool.shutdown(cancel_futures=True)
+            with closing(
+                finished_jobs(_run, [(study, run) for run in waiting if bool(run.time_of) == timed], jobs)
+            ) as done:
+                yield from (run for _, run in done)
 
 
 def finished(study: Study) -> list[Result]:
@@ -75,12 +76,11 @@ def source_of(study: Study, run: Run) -> str:
     return str(folder / "{category}" if _config(study, run)["categories"] == "separate" else folder)
 
 
-def _claim(study: Study) -> None:
+def _check_same_study(study: Study) -> None:
     path, settings = study.out / "study.json", {"category": study.category, "overrides": list(study.overrides)}
     settings["data"] = "generated" if study.data == study.out / "data" else str(study.data.resolve())
     if path.exists() and (earlier := read_json(path, *_STUDY_FORMAT)["settings"]) != settings:
         raise InputError(f"{study.out} holds runs with other settings: {earlier}. Choose a new folder.")
-    study.out.mkdir(parents=True, exist_ok=True)
     write_json(path, *_STUDY_FORMAT, {"settings": settings})
 
 

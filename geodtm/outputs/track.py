@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +13,13 @@ from scipy.spatial.transform import Rotation
 
 from geodtm.data.matrices import write_matrix
 from geodtm.files import as_cell, replacing
+from geodtm.interrupts import uninterrupted
 from geodtm.records import Estimate
 
 POSES_FOLDER, TABLE_FILE, TRAJECTORY_FILE = "poses", "track.csv", "trajectory.tum"
+PLOT_FILE, SURFACE_FILE = "trajectory.png", "surface.ply"
+RUN_FILE, RUN_FORMAT = "run.json", ("geodtm-track", 1)
+VIDEO_FILE, CONFIG_FILE, RERUN_FILE = "overlay.mp4", "config.yaml", "recording.rrd"
 _POSE_COLUMNS = [f"m{row}{column}" for row in range(4) for column in range(4)]
 _PLY_TYPES = {"float": "<f4", "uchar": "u1"}
 _PLY_PROPERTIES = [
@@ -23,17 +28,29 @@ _PLY_PROPERTIES = [
 ]
 
 
+def track_files(folder: str, frame_names: Iterable[str]) -> list[Path]:
+    """Every file that one object's track may have. The guard of the output folder needs them beforehand."""
+    poses = (f"{POSES_FOLDER}/{name}.txt" for name in frame_names)
+    return [Path(folder, name) for name in (TABLE_FILE, TRAJECTORY_FILE, PLOT_FILE, SURFACE_FILE, *poses)]
+
+
 class TrackWriter:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        (folder / POSES_FOLDER).mkdir(parents=True)
+        (folder / POSES_FOLDER).mkdir(parents=True, exist_ok=True)
         self._add_row(["frame", "status", "confidence", *_POSE_COLUMNS])
 
+    @uninterrupted()
     def write(self, frame_name: str, seconds: float, estimate: Estimate) -> None:
         """The TUM trajectory, of the object in camera space, leaves lost frames out."""
-        write_matrix(self.folder / POSES_FOLDER / f"{frame_name}.txt", estimate.pose)
+        pose_file = self.folder / POSES_FOLDER / f"{frame_name}.txt"
+        write_matrix(pose_file, estimate.pose)
         pose = (f"{value:.9f}" for value in estimate.pose.ravel())
-        self._add_row([as_cell(frame_name), estimate.status, f"{estimate.confidence:.3f}", *pose])
+        try:
+            self._add_row([as_cell(frame_name), estimate.status, f"{estimate.confidence:.3f}", *pose])
+        except OSError:
+            pose_file.unlink()
+            raise
         if estimate.status == "tracked":
             values = seconds, *estimate.pose[:3, 3], *Rotation.from_matrix(estimate.pose[:3, :3]).as_quat()
             _append(self.folder / TRAJECTORY_FILE, " ".join(f"{value:.6f}" for value in values) + "\n")
