@@ -7,3 +7,5 @@ defaults:
 
 loop:
   masks: false
+
+ops: fused

@@ -4,3 +4,5 @@ defaults:
   - _self_
   - motion: none
   - refinement: icp
+
+ops: fused # the ICP itself is Open3D's

@@ -24,4 +24,4 @@ loop:
   admit: always
 
 categories: ${size.categories}
-ops: null
+ops: [pytorch3d, fused] # the first that is installed; training on a CPU takes fused

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, cast
 
@@ -29,11 +29,15 @@ from geodtm.errors import InputError
 
 _PRIMARY = "your_config"
 _PACKAGE = re.compile(r"^\s*#\s*@package\s+(\S+)", re.MULTILINE)
+_MAX_USES = 100
 _LOCK = threading.Lock()
 
 
-def run_hydra(content: Config, folders: Sequence[Path], overrides: Sequence[str]) -> Config:
-    """Compose `content`, whose defaults list names files in `folders`. Earlier folders are searched first."""
+def run_hydra(content: Config, folders: Sequence[Path], swaps: Mapping[str, str], values: Sequence[str]) -> Config:
+    """Compose `content`, whose defaults list names files in `folders`. Earlier folders are searched first.
+
+    `swaps` gives groups their options, and `values` are overrides of the form `KEY=VALUE`.
+    """
     search_path = ConfigSearchPathImpl()
     for provider, path in {"hydra": "pkg://hydra.conf", "main": "geodtm://", "schema": "structured://"}.items():
         search_path.append(provider, path)
@@ -45,17 +49,33 @@ def run_hydra(content: Config, folders: Sequence[Path], overrides: Sequence[str]
             Plugins.instance().register(_Files)
             _Files.content, _Files.folders = content, folders
             loader = ConfigLoaderImpl(search_path)
-            composed = loader.load_configuration(_PRIMARY, list(overrides), RunMode.RUN, from_shell=False)
+            listed = loader.compute_defaults_list(_PRIMARY, [], RunMode.RUN).overrides.known_choices if swaps else {}
+            overrides = [f"{'' if group in listed else '+'}{group}='{option}'" for group, option in swaps.items()]
+            composed = loader.load_configuration(_PRIMARY, [*overrides, *values], RunMode.RUN, from_shell=False)
         except RecursionError as error:
-            raise InputError("The config cannot be composed: a file's defaults list leads back to it.") from error
+            raise InputError("The config cannot be composed: a value is nested too deeply.") from error
         except InputError:
             raise
-        except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
+        except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, TypeError) as error:
             cause = str(error).split("Config search path:")[0] or str(error.__cause__)
             raise InputError(f"The config cannot be composed: {' '.join(cause.split())}") from error
         finally:
             base.version_base = callers_base
     return {key: value for key, value in cast(Config, OmegaConf.to_container(composed)).items() if key != "hydra"}
+
+
+class _Header(dict):
+    """Hydra loads a file once, but reads its header at every use, and so shows when defaults lists multiply."""
+
+    def __init__(self, path: Path | None, package: str | None) -> None:
+        super().__init__(package=package)
+        self.path, self.uses = path, 0
+
+    def __getitem__(self, key: str) -> Any:
+        self.uses += 1
+        if self.uses > _MAX_USES:
+            raise InputError(f"Defaults lists lead to {self.path} in a circle, or over the limit of {_MAX_USES} times.")
+        return super().__getitem__(key)
 
 
 class _Files(ConfigSource):
@@ -76,7 +96,9 @@ class _Files(ConfigSource):
             content, package = parse_yaml(text, path, expected) or {}, _PACKAGE.search(text)
             if not isinstance(content, dict):
                 raise InputError(f"{path} should be {expected}.")
-        header: dict[str, Any] = {"package": package and package[1]}
+        if "hydra" in content:
+            raise InputError(f"{path or 'The config'} has a 'hydra' block, which would have no effect. Remove it.")
+        header: Any = _Header(path, package and package[1])
         return ConfigResult(
             provider=self.provider, path=self.full_path(), config=OmegaConf.create(content), header=header
         )

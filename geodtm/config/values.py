@@ -10,16 +10,18 @@ from typing import Any, cast
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from geodtm.config.yaml_files import MAX_DEPTH, MAX_VALUES
 from geodtm.errors import InputError
 
 Config = dict[str, Any]
 
-REFERENCE = re.compile(r"\$\{([\w.]+)\}")
+REFERENCE = re.compile(r"\$\{(\w[\w.]*)\}")
+_MAX_RESOLVERS = 16
 
 
 def check_plain(stored: Config, path: Path) -> None:
     """A config inside a data file may not call resolvers or load other files."""
-    if _calls_resolver(stored) or {"defaults", "hydra"} & set(stored):
+    if calls_resolver(stored) or {"defaults", "hydra"} & set(stored):
         raise InputError(f"The config in {path} may hold only values and references to its own keys.")
 
 
@@ -29,16 +31,62 @@ def as_plain(config: Config) -> Config:
     def settled(value: Any, result: Any) -> Any:
         if isinstance(value, dict):
             return {key: settled(item, result[key]) for key, item in value.items()}
-        return result if _calls_resolver(value) else value
+        return result if calls_resolver(value) else value
 
     return settled(config, resolve(config))
 
 
 def resolve(config: Config) -> Config:
+    check_expansion(config)
     try:
         return cast(Config, OmegaConf.to_container(OmegaConf.create(config), resolve=True, throw_on_missing=True))
     except OmegaConfBaseException as error:
-        raise InputError(f"The config is incomplete: {str(error).splitlines()[0]}") from error
+        cause = str(error).splitlines()[0].replace("Interpolation key", "the key")
+        raise InputError(f"The config gives no value for '{error.full_key}': {cause}.") from error
+
+
+def check_expansion(config: Config) -> None:
+    """References multiply values as aliases do, so they are held to the same limits before any is resolved."""
+    count = 0
+
+    def visit(value: Any, depth: int) -> None:
+        nonlocal count
+        count += 1 + (len(value) // 100 if isinstance(value, str) else 0)
+        if count > MAX_VALUES:
+            raise InputError(f"With its references expanded, the config holds over the limit of {MAX_VALUES:,} values.")
+        if depth > MAX_DEPTH:
+            raise InputError(f"The config's references go round in a circle, or over the limit of {MAX_DEPTH} deep.")
+        parts = [look_up(config, key, follow=False) for key in references(value)] if isinstance(value, str) else []
+        for part in _parts(value) or parts:
+            visit(part, depth + 1)
+
+    visit(config, 0)
+    resolvers = REFERENCE.sub("", repr(config)).count("${")
+    if resolvers > _MAX_RESOLVERS:
+        raise InputError(f"The config calls {resolvers} resolvers, and the limit is {_MAX_RESOLVERS}.")
+
+
+def look_up(config: Config, key: str, follow: bool = True) -> Any:
+    """The value under a dotted key, or None. With `follow`, a reference there gives way to its target."""
+    value: Any = config
+    remaining = key.split(".")
+    for _ in range(MAX_DEPTH**2):
+        if isinstance(value, str) and (remaining or follow) and (reference := REFERENCE.fullmatch(value)):
+            value, remaining = config, [*reference[1].split("."), *remaining]
+        elif not remaining:
+            return value
+        else:
+            level = dict(enumerate(value)) if isinstance(value, list) else value if isinstance(value, Mapping) else {}
+            part = remaining.pop(0)
+            value = level.get(part, level.get(int(part)) if part.isdecimal() else None)
+    return None
+
+
+def references(value: Any) -> list[str]:
+    """The dotted keys that `value` refers to."""
+    if isinstance(value, str):
+        return REFERENCE.findall(value)
+    return [key for part in _parts(value) for key in references(part)]
 
 
 def to_yaml(config: Config) -> str:
@@ -64,7 +112,9 @@ def _as_stored(value: Any) -> Any:
     return [_as_stored(item) for item in value] if isinstance(value, (list, tuple)) else value
 
 
-def _calls_resolver(value: Any) -> bool:
-    if isinstance(value, (Mapping, list)):
-        return any(map(_calls_resolver, value.values() if isinstance(value, Mapping) else value))
-    return isinstance(value, str) and "${" in REFERENCE.sub("", value)
+def calls_resolver(value: Any) -> bool:
+    return "${" in REFERENCE.sub("", value) if isinstance(value, str) else any(map(calls_resolver, _parts(value)))
+
+
+def _parts(value: Any) -> list[Any]:
+    return list(value.values()) if isinstance(value, Mapping) else value if isinstance(value, list) else []

@@ -103,7 +103,7 @@ class _Loader(_TextLoader):
 
 for _kind, _pattern in {
     "null": r"|~|null|Null|NULL",
-    "bool": r"(?i:true|false|yes|no|on|off)",
+    "bool": "true|True|TRUE|false|False|FALSE|yes|Yes|YES|no|No|NO|on|On|ON|off|Off|OFF",
     "int": r"[-+]?[0-9]+(_[0-9]+)*",
     "float": r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|(?i:[-+]?\.inf|\.nan)",
 }.items():

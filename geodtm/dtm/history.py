@@ -5,10 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Annotated
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
+from geodtm.config import limits
 from geodtm.dtm.features import FrameFeatures
 from geodtm.dtm.memo import Memo
 from geodtm.errors import InputError, check_shape
@@ -25,7 +28,7 @@ class History:
         detach: cut stored features off from their graph, so that no gradient reaches the encoder through them.
     """
 
-    def __init__(self, length: int, detach: bool = True) -> None:
+    def __init__(self, length: limits.HistoryLength, detach: bool = True) -> None:
         if length < 0:
             raise InputError(f"The history's length is {length}, but must be 0 or more.")
         self.length, self.detach = length, detach
@@ -96,7 +99,9 @@ class KeyframeHistory(History):
     frame. Each track of a batch has its own keyframes.
     """
 
-    def __init__(self, length: int, spacing_deg: float = 30, detach: bool = True) -> None:
+    def __init__(
+        self, length: limits.HistoryLength, spacing_deg: Annotated[float, Field(ge=5, le=180)] = 30, detach: bool = True
+    ) -> None:
         if spacing_deg < 5:
             raise InputError(f"The keyframes' spacing is {spacing_deg}°, but must be at least 5°.")
         self.spacing_deg = spacing_deg

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
+from geodtm.config import limits
 from geodtm.dtm.difference import Neighbourhood, Pool, difference
 from geodtm.dtm.features import FrameFeatures
 from geodtm.dtm.history import History
@@ -53,7 +55,7 @@ class Aggregate(nn.Module):
 class NoHistory(Temporal):
     """The baseline: the MLP of eq. 10 on the current frame alone, so that DTM is not credited with mere depth."""
 
-    def __init__(self, point_channels: int, rgb_channels: int = 0, out_channels: int | None = None) -> None:
+    def __init__(self, point_channels: int, rgb_channels: int = 0, out_channels: limits.Width | None = None) -> None:
         super().__init__()
         channels = point_channels + rgb_channels
         self.out_channels = out_channels or channels
@@ -88,12 +90,12 @@ class DTM(Temporal):
         self,
         point_channels: int,
         rgb_channels: int = 0,
-        neighbours: int = 16,
+        neighbours: limits.Neighbours = 16,
         ops: str | None = None,
-        out_channels: int | None = None,
+        out_channels: limits.Width | None = None,
         normalisation: str = "softmax",
         updates: str = "both",
-        temperature: float = 1.0,
+        temperature: Annotated[float, Field(ge=1e-6, le=1e6)] = 1.0,
         unit_peak: bool = False,
         include_current: bool = False,
         oldest_only: bool = False,

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from geodtm.errors import InputError
+from geodtm.config import limits
 from geodtm.jit import kernel
 from geodtm.ops import get_ops
 from geodtm.records import Frame
@@ -22,9 +22,7 @@ _GROWTHS = 1.1 ** np.arange(11)
 class WindowCrop(Cropper):
     """`points` points from a region round the object, in a window of `cells` × `cells`. Too few are repeated."""
 
-    def __init__(self, points: int, cells: int) -> None:
-        if min(points, cells) < _FEWEST_POINTS:
-            raise InputError(f"A crop needs at least {_FEWEST_POINTS} points and {_FEWEST_POINTS} cells.")
+    def __init__(self, points: limits.Points, cells: limits.Cells) -> None:
         self.points, self.cells = points, cells
 
     def __call__(self, frame: Frame, target: Target, rng: np.random.Generator) -> Crop | None:
@@ -56,7 +54,7 @@ class WindowCrop(Cropper):
 class BoxCrop(WindowCrop):
     """`realtime`'s region: the object's box, grown by `margin` box diagonals."""
 
-    def __init__(self, points: int, cells: int, margin: float) -> None:
+    def __init__(self, points: limits.Points, cells: limits.Cells, margin: limits.Margin) -> None:
         super().__init__(points, cells)
         self.margin = margin
 
@@ -82,7 +80,7 @@ class CubeCrop(WindowCrop):
 class BallCrop(WindowCrop):
     """CAPTRA's region, by farthest-point sampling: a ball of 0.6 diagonals or 5 cm, which grows while it is empty."""
 
-    def __init__(self, points: int, cells: int, ops: str | None = None) -> None:
+    def __init__(self, points: limits.Points, cells: limits.Cells, ops: str | None = None) -> None:
         super().__init__(points, cells)
         self.ops = get_ops(ops)
 

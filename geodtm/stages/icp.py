@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from geodtm.config import limits
 from geodtm.optional import import_open3d
 from geodtm.records import Frame
 from geodtm.stages.base import Refinement
@@ -24,7 +25,7 @@ class IcpRefinement(Refinement):
     The confidence is the share of those points that find a match.
     """
 
-    def __init__(self, margin: float) -> None:
+    def __init__(self, margin: limits.Margin) -> None:
         self.open3d, self.margin = import_open3d("The icp pipeline"), margin
 
     def start(self, frame: Frame, observation: Observation, rng: np.random.Generator) -> list[Any]:

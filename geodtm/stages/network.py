@@ -22,7 +22,7 @@ class Network(nn.Module):
         super().__init__()
         self.history_settings = config["history"]
         self.encoders, self.temporals = nn.ModuleDict(), nn.ModuleDict()
-        channels, shared = {}, {"ops": config["ops"], "categories": list(categories)}
+        channels, stored, shared = {}, {}, {"ops": config["ops"], "categories": list(categories)}
         for name, branch in config["branches"].items():
             if set(branch) != {"encoder", "temporal"}:
                 raise InputError(
@@ -35,8 +35,8 @@ class Network(nn.Module):
                 "out_channels": encoder.refined_channels,
             }
             self.temporals[name] = temporal = build("temporal", branch["temporal"], Temporal, **shared, **widths)
-            channels[name] = temporal.out_channels
-        self.head = build("head", config["head"], Head, **shared, channels=channels)
+            channels[name], stored[name] = temporal.out_channels, encoder.point_channels + encoder.rgb_channels
+        self.head = build("head", config["head"], Head, **shared, channels=channels, stored_channels=stored)
 
     @property
     def reads_history(self) -> bool:

@@ -58,7 +58,7 @@ def train(
     start = None if config["weights"] is None else find_weights(config, pipeline, overrides)[0]
 
     torch.manual_seed(seed)
-    on_cpu = {"ops": "fused"} if config["ops"] is None and config["device"] == "cpu" else {}
+    on_cpu = {"ops": "fused"} if not isinstance(config["ops"], str) and config["device"] == "cpu" else {}
     stages = Pipeline({**config, **on_cpu}, read_header(start)["categories"] if start else categories)
     assert stages.network is not None
     if stages.category_use == "separate" and len(categories) > 1:

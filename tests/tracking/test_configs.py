@@ -1,7 +1,6 @@
 import json
 import shutil
 
-import hydra
 import numpy as np
 import pytest
 import torch
@@ -38,7 +37,7 @@ class Scripted(Head):
         self.seen = []
 
     def forward(self, branches, prior, state):
-        self.seen.append((state, {name: len(branch.history) for name, branch in branches.items()}))
+        self.seen.append((state, {name: int((~one.history.repeats).sum()) for name, one in branches.items()}))
         correction = torch.eye(4)[None]
         correction[0, 0, 3] = 0.01
         return Proposal(correction, torch.tensor([1.0 if len(self.seen) == 3 else 0.5]))
@@ -125,12 +124,9 @@ def test_a_saved_config_and_a_weights_file_are_pipelines_whose_stages_can_be_swa
         assert (config["refinement"], config["history"]["length"]) == ({"_target_": "geodtm.stages.Refinement"}, 2)
 
 
-def test_it_leaves_the_callers_hydra_and_random_numbers_alone(tmp_path):
-    (tmp_path / "app.yaml").write_text("answer: 42")
+def test_it_leaves_the_callers_random_numbers_alone():
     before = torch.get_rng_state()
-    with hydra.initialize_config_dir(str(tmp_path), version_base=None):
-        Tracker.from_config("realtime")
-        assert hydra.compose("app").answer == 42
+    Tracker.from_config("realtime")
     assert torch.equal(torch.get_rng_state(), before)
 
 

@@ -162,7 +162,7 @@ def test_soap_solves_a_badly_conditioned_problem_that_adam_does_not():
 @pytest.mark.parametrize("name", LEARNT)
 def test_training_keeps_to_the_networks_device(tabletop, tmp_path, name, monkeypatch):
     """Like a GPU's, tensors on the meta device refuse to mix with the CPU's."""
-    pipeline, batches = prepared(name, tabletop, tmp_path, ["history=fifo"])
+    pipeline, batches = prepared(name, tabletop, tmp_path, ["history=fifo"] if name == "realtime" else [])
     clip = [example.converted(lambda values: values.to("meta")) for example in batches[0]]
     if torch.__version__ < "2.3":
         pytest.skip("this torch has too few meta kernels")

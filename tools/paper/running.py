@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from geodtm.config import compose, resolve
+from geodtm.config import applicable, compose, resolve
 from geodtm.data.discovery import open_split, open_training_splits
 from geodtm.data.options import ReadOptions, split_overrides
 from geodtm.errors import InputError
@@ -89,7 +89,13 @@ def _scores(study: Study, run: Run) -> Path:
 
 
 def _config(study: Study, run: Run) -> dict[str, Any]:
-    return resolve(compose("pipelines", run.pipeline, split_overrides([*study.overrides, *run.overrides])[0]))
+    return resolve(compose("pipelines", run.pipeline, split_overrides(_overrides(study, run))[0]))
+
+
+def _overrides(study: Study, run: Run) -> list[str]:
+    """The study's overrides reach only the runs that use them: `history.length` means nothing without DTM."""
+    for_pipeline, for_data = split_overrides([*study.overrides, *run.overrides])
+    return [*(applicable(run.pipeline, for_pipeline) if run.learnt else []), *for_data]
 
 
 def _effort(study: Study, run: Run) -> tuple[int, float]:
@@ -98,7 +104,7 @@ def _effort(study: Study, run: Run) -> tuple[int, float]:
 
 
 def _run(study: Study, run: Run) -> Run:
-    source, cache, overrides = source_of(study, run), study.out / "cache", [*study.overrides, *run.overrides]
+    source, cache, overrides = source_of(study, run), study.out / "cache", _overrides(study, run)
     data_overrides = split_overrides(overrides)[1]
     if run.time_of:
         ours, theirs = (_effort(study, Run(name, name, seed=run.seed))[1] for name in (run.pipeline, run.time_of))

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Annotated
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
+from geodtm.config import Settings, limits
 from geodtm.dtm import FrameFeatures
 from geodtm.errors import InputError
 from geodtm.geometry.se3 import full_precision, pose_from
@@ -39,6 +42,10 @@ class _PointRotations(nn.Module):
         return rotation_from(axes[..., :3], axes[..., 3:], symmetric[:, None])
 
 
+class CaptraTracking(Settings):
+    scale_limit: Annotated[float, Field(ge=1, le=100)]
+
+
 class CaptraHead(Head):
     """It takes the branches `coordinates` and `rotation`. Its state is the first frame's diagonal.
 
@@ -51,14 +58,16 @@ class CaptraHead(Head):
     def __init__(
         self,
         channels: Mapping[str, int],
-        rotation: Sequence[int],
-        turn_fit: int,
-        tracking: Mapping[str, float],
+        rotation: Annotated[Sequence[Annotated[limits.Width, Field(multiple_of=2)]], Field(min_length=1, max_length=8)],
+        turn_fit: limits.WidthOrZero,
+        tracking: CaptraTracking,
     ) -> None:
         super().__init__()
-        if set(channels) != {"coordinates", "rotation"} or not tracking.get("scale_limit", 0) >= 1:
-            raise InputError("CAPTRA's head takes the branches coordinates and rotation, and a scale_limit from 1 up.")
-        self.scale_limit, width = tracking["scale_limit"], channels["coordinates"]
+        if set(channels) != {"coordinates", "rotation"}:
+            raise InputError(
+                "CAPTRA's head takes the branches coordinates and rotation. Start from the captra pipeline."
+            )
+        self.scale_limit, width = tracking.scale_limit, channels["coordinates"]
         self.segment, self.coordinates = (
             nn.Linear(width, 2),
             nn.Sequential(SharedMlp(width, width), nn.Linear(width, 3)),

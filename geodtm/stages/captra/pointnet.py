@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Annotated
 
 import torch
+from pydantic import Field, model_validator
 from torch import Tensor, nn
 
+from geodtm.config import Settings, limits
 from geodtm.dtm import FrameFeatures
+from geodtm.errors import InputError
 from geodtm.geometry.se3 import to_object
 from geodtm.ops import Neighbours, Ops, get_ops
 from geodtm.ops.base import gather
@@ -71,6 +74,21 @@ class SetAbstraction(nn.Module):
         return self.ops.weighted_max(members.flatten(1, 2), index, members.new_ones(index.shape))
 
 
+class Level(Settings):
+    """A set abstraction, with a radius (in box diagonals), a count of neighbours and layers for each of its scales."""
+
+    centres: Annotated[int, Field(ge=1, le=8192)]
+    radii: Annotated[Sequence[Annotated[float, Field(gt=0, le=100)]], Field(min_length=1, max_length=8)]
+    counts: Sequence[limits.Neighbours]
+    widths: Sequence[limits.Widths]
+
+    @model_validator(mode="after")
+    def _one_of_each_for_a_scale(self) -> Level:
+        if not len(self.radii) == len(self.counts) == len(self.widths):
+            raise ValueError("must have as many counts and widths as radii")
+        return self
+
+
 class PointNet2(Encoder):
     """Two set abstractions, a global one, and three propagations back to the points.
 
@@ -84,10 +102,10 @@ class PointNet2(Encoder):
 
     def __init__(
         self,
-        abstractions: Sequence[Mapping[str, Any]],
-        summary: Sequence[int],
-        propagations: Sequence[Sequence[int]],
-        point_channels: int,
+        abstractions: Annotated[Sequence[Level], Field(min_length=1, max_length=8)],
+        summary: limits.Widths,
+        propagations: Sequence[limits.Widths],
+        point_channels: limits.Width,
         position_in: Sequence[str],
         cues: bool,
         branch: str = "",
@@ -95,12 +113,14 @@ class PointNet2(Encoder):
         ops: str | None = None,
     ) -> None:
         super().__init__()
+        if len(propagations) != len(abstractions) + 1:
+            raise InputError("encoder.propagations must have one entry more than encoder.abstractions.")
         self.ops, self.point_channels = get_ops(ops), point_channels
         self.position_channels, self.cues = 3 * (branch in position_in), cues
         widths = [self.position_channels + cues * SURFACE_CUES]
         self.abstractions, self.propagations = nn.ModuleList(), nn.ModuleList()
         for level in abstractions:
-            self.abstractions.append(abstraction := SetAbstraction(self.ops, widths[-1], **level))
+            self.abstractions.append(abstraction := SetAbstraction(self.ops, widths[-1], **dict(level)))
             widths.append(abstraction.width)
         self.summary, self.category = SharedMlp(widths[-1] + 3, *summary), CategoryEmbedding(categories, summary[-1])
         widths[0] += 3

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Annotated
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
+from geodtm.config import limits
 from geodtm.dtm import FrameFeatures
 from geodtm.geometry.se3 import to_object
 from geodtm.ops import get_ops
@@ -29,7 +32,13 @@ class LightEncoder(Encoder):
 
     patch: Tensor
 
-    def __init__(self, point_channels: int, rgb_channels: int, neighbours: int, ops: str | None = None) -> None:
+    def __init__(
+        self,
+        point_channels: Annotated[limits.Width, Field(gt=_LABEL_CHANNELS)],
+        rgb_channels: limits.Width,
+        neighbours: limits.Neighbours,
+        ops: str | None = None,
+    ) -> None:
         super().__init__()
         self.point_channels, self.rgb_channels = point_channels, rgb_channels
         self.neighbours, self.ops = neighbours, get_ops(ops)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from geodtm.config import limits
 from geodtm.dtm import Window
 from geodtm.errors import InputError
 from geodtm.geometry.fits import fit_small_motion
@@ -52,12 +53,19 @@ class MatchingHead(Head):
         rounds: of matching and fitting in one pass.
     """
 
-    def __init__(self, channels: Mapping[str, int], descriptor: int, hidden: int, rounds: int) -> None:
+    def __init__(
+        self,
+        channels: Mapping[str, int],
+        descriptor: limits.Width,
+        hidden: limits.Width,
+        rounds: limits.Passes,
+        stored_channels: Mapping[str, int] | None = None,
+    ) -> None:
         super().__init__()
-        if len(channels) != 1 or rounds < 1:
-            raise InputError("The matching head takes exactly one branch, and at least one round.")
-        (width,) = channels.values()
-        self.query, self.key = nn.Linear(width, descriptor), nn.Linear(width, descriptor)
+        if len(channels) != 1:
+            raise InputError("The matching head takes exactly one branch, as realtime and six_pack have.")
+        (width,), (stored,) = channels.values(), (stored_channels or channels).values()
+        self.query, self.key = nn.Linear(width, descriptor), nn.Linear(stored, descriptor)
         self.summary, self.label = mlp(width, hidden, activate_last=True), nn.Linear(hidden, 1)
         self.evidence = nn.ModuleList(mlp(hidden + _MATCH_CUES, hidden, activate_last=True) for _ in range(rounds))
         self.verdict = nn.ModuleList(nn.Linear(hidden, 3) for _ in range(rounds))

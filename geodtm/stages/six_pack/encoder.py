@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Annotated
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
+from geodtm.config import limits
 from geodtm.dtm import FrameFeatures
 from geodtm.geometry.se3 import to_object
 from geodtm.ops.base import gather
@@ -81,12 +84,12 @@ class SixPackEncoder(Encoder):
 
     def __init__(
         self,
-        stages: Sequence[int],
-        pyramid: int,
-        decoder: Sequence[int],
-        embedding: int,
-        point_channels: int,
-        dropout: float,
+        stages: Annotated[limits.Widths, Field(max_length=4)],
+        pyramid: limits.Width,
+        decoder: Annotated[limits.Widths, Field(max_length=3)],
+        embedding: limits.Width,
+        point_channels: limits.Width,
+        dropout: limits.Share,
         cues: bool,
         categories: Sequence[str] = (),
     ) -> None:

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
+from geodtm.config import Settings, limits
 from geodtm.dtm import FrameFeatures
-from geodtm.errors import InputError, unknown
+from geodtm.errors import InputError
 from geodtm.geometry.fits import fit_rigid
 from geodtm.geometry.se3 import full_precision, pose_from, to_object
 from geodtm.stages.aids import TurnFit
@@ -78,6 +80,10 @@ class _Details:
     found: Reference | None = None
 
 
+class SixPackTracking(Settings):
+    shifts: Literal[1, 7, 19, 27]
+
+
 class SixPackHead(Head):
     """Keypoints from the likeliest anchor, fitted to the first frame's.
 
@@ -99,25 +105,23 @@ class SixPackHead(Head):
     def __init__(
         self,
         channels: Mapping[str, int],
-        grid: int,
-        keypoints: int,
-        fusion: Sequence[int],
-        hidden: int,
-        trained_anchors: int,
-        rotation_weight: float,
+        grid: Literal[1, 3, 5, 7, 9],
+        keypoints: Annotated[int, Field(ge=3, le=256)],
+        fusion: Annotated[limits.Widths, Field(min_length=5, max_length=5)],
+        hidden: limits.Width,
+        trained_anchors: Annotated[int, Field(ge=1, le=9**3)],
+        rotation_weight: Annotated[float, Field(ge=0, le=1000)],
         learnt_pooling: bool,
-        turn_fit: int,
-        tracking: Mapping[str, int],
+        turn_fit: limits.WidthOrZero,
+        tracking: SixPackTracking,
     ) -> None:
         super().__init__()
-        if len(channels) != 1 or grid % 2 == 0 or keypoints < 3:
-            raise InputError("6-PACK's head takes exactly one branch, an odd grid, and at least three keypoints.")
-        if tracking.get("shifts") not in (1, 7, 19, 27):
-            raise unknown("head.tracking.shifts", tracking.get("shifts"), [1, 7, 19, 27])
+        if len(channels) != 1:
+            raise InputError("6-PACK's head takes exactly one branch, as realtime and six_pack have.")
         self.trained_anchors, self.rotation_weight = trained_anchors, rotation_weight
         ticks = (torch.arange(grid) - grid // 2) / 2
         self.register_buffer("anchors", torch.cartesian_prod(ticks, ticks, ticks), persistent=False)
-        self.register_buffer("shifts", torch.tensor(_SHIFTS[: tracking["shifts"]]).float(), persistent=False)
+        self.register_buffer("shifts", torch.tensor(_SHIFTS[: tracking.shifts]).float(), persistent=False)
         self.register_buffer("constellation", SPHERE_RADIUS * _spiral(keypoints), persistent=False)
         self.fusion = DenseFusion(next(iter(channels.values())), fusion, learnt_pooling)
         self.turn_fit = TurnFit(next(iter(channels.values())), turn_fit) if turn_fit else None
