@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import torch
-
 from geodtm.errors import InputError, unknown
 from geodtm.ops.base import Neighbours, Ops
 from geodtm.ops.fused import FusedOps
@@ -24,7 +22,7 @@ def get_ops(name: str | Sequence[str] | None = None) -> Ops:
     if names[0] == "fused":
         return FusedOps()
     try:
-        from geodtm.ops.reference import HAS_CUDA, Pytorch3dOps
+        from geodtm.ops.reference import Pytorch3dOps
     except Exception as error:  # An extension that was built for another torch can raise anything.
         if "fused" in names:
             return FusedOps()
@@ -32,4 +30,4 @@ def get_ops(name: str | Sequence[str] | None = None) -> Ops:
             f"ops=pytorch3d needs PyTorch3D, torch-scatter and torch-cluster ({error}). "
             "Use the conda environment, or ops=fused."
         ) from error
-    return FusedOps() if "fused" in names and not HAS_CUDA and torch.cuda.is_available() else Pytorch3dOps()
+    return Pytorch3dOps(required="fused" not in names)

@@ -1,4 +1,4 @@
-"""`ops=fused`: Numba kernels for float32 on the CPU, and plain torch for everything else."""
+"""`ops=fused`: Numba kernels for float32 on the CPU, Triton kernels on CUDA, and plain torch for everything else."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ from torch.autograd.function import once_differentiable
 from geodtm.jit import usable_threads
 from geodtm.ops import pool_kernels, search_kernels
 from geodtm.ops.base import is_recording
+from geodtm.ops.gpu import GpuOps
 from geodtm.ops.lanes import WIDTH
-from geodtm.ops.plain import PlainOps
 
 _WORTH_SHARING = 400_000
 
 
-class FusedOps(PlainOps):
+class FusedOps(GpuOps):
     def _search(self, query: Tensor, cloud: Tensor, k: int, lengths: Tensor | None) -> tuple[Tensor, Tensor]:
         if not _has_kernels(query, cloud):
             return super()._search(query, cloud, k, lengths)

@@ -28,4 +28,6 @@ class CategoryEmbedding(nn.Module):
         self.table = nn.Parameter(0.1 * torch.randn(max(1, len(categories)), 1, width))
 
     def forward(self, categories: Sequence[str | None]) -> Tensor:
-        return self.table[[self.rows[name] if len(self.rows) > 1 else 0 for name in categories]]
+        # A list as an index would be copied to the device, and the host would wait for that.
+        rows = self.table.unbind()
+        return torch.stack([rows[self.rows[name] if len(self.rows) > 1 else 0] for name in categories])

@@ -4,6 +4,7 @@ from hypothesis import given
 from scipy.spatial.transform import Rotation
 from support import random_pose, seeds
 
+from geodtm.geometry import fits
 from geodtm.geometry.boxes import corners
 from geodtm.geometry.fits import fit_rigid, fit_small_motion
 from geodtm.geometry.poses import transform, unit
@@ -48,3 +49,12 @@ def test_a_plane_holds_only_its_own_three_freedoms():
     normals, ones = torch.tensor([0.0, 0, 1]).expand(1, 50, 3), torch.ones(1, 50)
     found = fit_small_motion(source, source + 0.1, normals, ones, 0 * ones, torch.full((6,), 1e-3))
     np.testing.assert_allclose(found[0, :3, 3], [0, 0, 0.1], atol=1e-4)
+
+
+@given(seeds)
+def test_the_rotation_for_gpus_is_that_of_the_svd(seed):
+    covariance = torch.randn(5, 3, 3, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
+    covariance[0], covariance[1, 2], covariance[2] = 0, 0, torch.tensor([-1.0, -1, 1]).diag()  # none; flat; half a turn
+    found = fits._rotation_by_squaring(1e-4 * covariance)
+    torch.testing.assert_close(found[1:], fits._rotation_by_svd(covariance)[1:], atol=1e-6, rtol=0)
+    torch.testing.assert_close(found[0], torch.eye(3, dtype=torch.float64))

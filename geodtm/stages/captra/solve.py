@@ -22,7 +22,7 @@ def rotation_from(first: Tensor, second: Tensor, symmetric: Tensor) -> Tensor:
     Where `symmetric` (...) holds, the y axis is along `second`, and the spin about it is left as it was.
     """
     symmetric = symmetric[..., None]
-    x = torch.where(symmetric, first.new_tensor([1, 0, 0]), normalize(first, dim=-1))
+    x = torch.where(symmetric, torch.eye(3, dtype=first.dtype, device=first.device)[0], normalize(first, dim=-1))
     z = normalize(torch.linalg.cross(x, second), dim=-1)
     y = torch.where(symmetric, normalize(second, dim=-1), torch.linalg.cross(z, x))
     return torch.stack([torch.linalg.cross(y, z), y, z], -1)

@@ -82,6 +82,9 @@ class SixPackEncoder(Encoder):
         cues: give the point MLP normals and the box as well as positions, and a further layer.
     """
 
+    mean: Tensor
+    deviation: Tensor
+
     def __init__(
         self,
         stages: Annotated[limits.Widths, Field(max_length=4)],
@@ -96,6 +99,8 @@ class SixPackEncoder(Encoder):
         super().__init__()
         self.rgb_channels, self.point_channels, self.refined_channels = embedding, point_channels, point_channels
         self.colour, self.embed = PspNet(stages, pyramid, decoder, dropout), nn.Linear(decoder[-1], embedding)
+        self.register_buffer("mean", torch.tensor(_IMAGENET_MEAN), persistent=False)
+        self.register_buffer("deviation", torch.tensor(_IMAGENET_STD), persistent=False)
         self.rectify = mlp(embedding, embedding, activate_last=True)
         self.place, self.category = nn.Linear(3, 2 * point_channels), CategoryEmbedding(categories, 2 * point_channels)
         self.cues = nn.Linear(SURFACE_CUES + BOX_CUES, 2 * point_channels) if cues else None
@@ -107,7 +112,7 @@ class SixPackEncoder(Encoder):
                 nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
 
     def forward(self, crop: Crop, prior: Prior) -> FrameFeatures:
-        image = (crop.image - crop.image.new_tensor(_IMAGENET_MEAN)) / crop.image.new_tensor(_IMAGENET_STD)
+        image = (crop.image - self.mean) / self.deviation
         pixels = crop.cells[..., 0] * image.shape[2] + crop.cells[..., 1]
         embedded = self.embed(gather(self.colour(image.permute(0, 3, 1, 2)), pixels)).log_softmax(2)
         points = to_object(crop.points, prior.pose, prior.diagonal)
