@@ -157,6 +157,8 @@ def _explained(error: Exception, key: str = "", skip: int = 0) -> InputError:
         return unknown(key, fault["input"], re.split(", | or ", context["expected"].replace("'", "")))
     if kind in ("model_type", "dataclass_type", "dict_type"):
         rule = "must be a block of keys and values"
+    elif kind in ("tuple_type", "list_type", "sequence_str") or context.get("class") == "Sequence":
+        rule = "must be a list in square brackets"
     else:
         rule = re.sub(r"^\w+ should|^Value error,|, unable to parse.*| after validation", _reworded, fault["msg"])
     subject = f"'{key}'" if key else "The config"

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from geodtm.config import Config, compose, resolve
+from geodtm.config import Config
+from geodtm.data.descriptions import described
 from geodtm.errors import InputError
 
 _PREFIX = "data."
@@ -32,7 +33,7 @@ class ReadOptions:
 
     def description(self, name: str) -> Config:
         """`datasets/<name>.yaml`, with the overrides."""
-        return resolve(compose("datasets", name, [override.removeprefix(_PREFIX) for override in self.overrides]))
+        return described(name, tuple(override.removeprefix(_PREFIX) for override in self.overrides)).model_dump()
 
 
 def split_overrides(overrides: Sequence[str]) -> tuple[list[str], list[str]]:

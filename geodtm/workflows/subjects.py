@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 
+from geodtm.config import read_yaml
 from geodtm.data.images import read_mask
 from geodtm.data.matrices import read_pose
 from geodtm.errors import InputError, unknown
@@ -82,9 +82,9 @@ def _mask_round_origin(sequence: Sequence, index: int, pose: Any, name: str) -> 
 
 def read_subjects(path: Path, sequence: Sequence) -> list[Subject]:
     """A YAML or JSON list of objects."""
-    with reading(path, "a YAML or JSON list of objects, each with a name and a way to start", yaml.YAMLError):
-        # Every scalar is read as text, or YAML would turn the name 007 into 7, and `no` into False.
-        entries = yaml.load(path.read_text(encoding="utf-8-sig").expandtabs(2), yaml.BaseLoader)
+    expected = "a YAML or JSON list of objects, each with a name and a way to start"
+    with reading(path, expected):
+        entries = read_yaml(path, expected, as_text=True)
         if not isinstance(entries, list) or not 0 < len(entries) <= _MAX_OBJECTS:
             raise ValueError(f"it is not a list of 1 to {_MAX_OBJECTS} objects")
         subjects = [

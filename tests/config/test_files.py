@@ -17,6 +17,7 @@ from pydantic import Field
 from geodtm import InputError
 from geodtm.config import Settings, compose, construct, read_yaml, resolve, to_yaml
 from geodtm.config.yaml_files import parse_yaml
+from geodtm.data.options import ReadOptions
 
 if TYPE_CHECKING:
     from decimal import Decimal
@@ -156,3 +157,18 @@ def test_a_record_made_in_python_is_checked_and_frozen():
         Inner(count=0)
     with pytest.raises(ValueError, match="frozen"):
         Inner().count = 2
+
+
+@pytest.mark.parametrize(
+    ("name", "override"),
+    [
+        ("tum", "depth_scale=0"),
+        ("movi_e", "metres_per_unit=big"),
+        ("nocs_real275", "intrinsics=[1,2,3]"),
+        ("tum", "+a=1"),
+    ],
+)
+def test_the_settings_of_a_data_set_are_checked(name, override):
+    assert ReadOptions().description(name)
+    with pytest.raises(InputError, match=f"'data.{override.lstrip('+').split('=')[0]}"):
+        ReadOptions(overrides=[f"data.{override}"]).description(name)
