@@ -55,7 +55,7 @@ def describe_report(report: Report) -> str:
         row[0].ljust(widths[0]) + "".join(text.rjust(width + 2) for text, width in zip(row[1:], widths[1:]))
         for row in rows
     ]
-    unit = f"; 1 scene unit = {report.protocol['metres_per_unit']} m" if "metres_per_unit" in report.protocol else ""
+    unit = f"; 1 scene unit = {report.protocol['metres_per_unit']:g} m" if "metres_per_unit" in report.protocol else ""
     return "\n".join(
         [*lines, f"Shares in per cent; errors as mean / median. Protocol: {report.protocol['name']}{unit}"]
     )

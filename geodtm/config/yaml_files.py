@@ -16,6 +16,8 @@ MAX_DEPTH = 32
 MAX_VALUES = 20_000  # An alias counts as all the values that it stands for.
 
 _TAG = "tag:yaml.org,2002:"
+# Text that was copied from a web page has no-break spaces where YAML needs plain ones.
+_PASTED_SPACES = re.compile(r"(?:^|[:,-])[ \xa0]+", re.MULTILINE)
 
 
 def read_yaml(path: Path, expected: str = "a YAML file", *, as_text: bool = False) -> Any:
@@ -35,9 +37,10 @@ def read_text(path: Path, expected: str) -> str:
 
 
 def parse_yaml(text: str, path: Path, expected: str, *, as_text: bool = False) -> Any:
+    spaced = _PASTED_SPACES.sub(lambda run: run[0].replace("\xa0", " "), text.expandtabs(2))
     with reading(path, expected, yaml.YAMLError):
         try:
-            documents = yaml.load_all(text.expandtabs(2), _TextLoader if as_text else _Loader)
+            documents = yaml.load_all(spaced, _TextLoader if as_text else _Loader)
             found = [document for document in documents if document not in (None, "")]
         except yaml.MarkedYAMLError as error:
             place = error.problem_mark or error.context_mark

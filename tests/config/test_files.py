@@ -41,7 +41,7 @@ def test_what_geodtm_or_json_wrote_is_read_back(value):
 def test_every_file_of_a_pipeline_is_read_as_people_save_it(tmp_path, encoding):
     (tmp_path / "crop").mkdir()
     files = {
-        "mine.yaml": "---\ndefaults:\n\t- realtime\n\t- override crop: wide\n\t- _self_\nseed: 010 # é\n---\n",
+        "mine.yaml": "---\ndefaults:\n\t- realtime\n\t- override crop: wide\n\t- _self_\nseed:\xa0010 # é\n---\n",
         "crop/wide.yml": "# @package _global_\ncrop: {points: 1_000, margin: 2e-1}\n",
     }
     for name, text in files.items():
