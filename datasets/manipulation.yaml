@@ -12,6 +12,7 @@ splits: # each may replace any setting below
     close_up: true
     mid_action_share: 1.0
     clutter: [0, 3]
+    subjects: {block: 2, carton: 1, category: 3, arbitrary: 4}
     holders: {hand: 5, claw: 1.5, gripper: 2, suction_cup: 1, stick: 0.5}
   val: {clips: 24}
   test: {clips: 60}
@@ -22,10 +23,10 @@ height: 480
 focal: [0.7, 1.1] # image widths; less where the subject would span over half of one
 close_up: false # whether the picture stays centred on the subject, as a window of a larger one
 
-subjects: {block: 2, carton: 1, category: 4, arbitrary: 3}
+subjects: {block: 2.5, carton: 1, category: 4.5, arbitrary: 2}
 categories: [mug, mug, bottle, bottle, can, bowl, camera, shoe] # of `category`, near their natural sizes
 meshes: null # a folder of meshes to use in place of all those
-diagonal: [0.05, 0.28] # of an object's box, metres; blocks take the smaller sizes
+diagonal: [0.05, 0.25] # of an object's box, metres; blocks take the smaller sizes
 plain_share: 0.3 # of objects other than blocks, which have one colour and no pattern
 upright_share: 0.55 # of objects on the table; the others lie on a side
 clutter: [0, 5] # other objects on the table
@@ -38,7 +39,7 @@ mid_action_share: 0.1 # of clips, which start at any phase; the others start at 
 holders: {hand: 6, claw: 1, gripper: 1.5, suction_cup: 1, stick: 0.5}
 matching_colour_share: 0.15 # of holders, which have the subject's colour
 
-distance: [0.45, 1.05] # from camera to subject, metres; more for large subjects
+distance: [0.5, 1.05] # from camera to subject, metres; more for large subjects
 hand_held_share: 0.25 # of cameras; the others are fixed
 sensors: {stereo: 5, time_of_flight: 3, structured_light: 2}
 

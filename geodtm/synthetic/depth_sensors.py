@@ -46,7 +46,7 @@ DEPTH_SENSORS: dict[str, dict[str, tuple[float, float]]] = {
         "melting": (0.07, 0.22),
         "flying_share": (0, 0.1),
         "noise_m": (0.001, 0.004),
-        "ripple_m": (0.001, 0.0035),
+        "ripple_m": (0.0015, 0.004),
         "noise_growth": (2, 2),
         "noise_size_mrad": (12, 26),
         "warp": (0, 0.004),
@@ -67,8 +67,8 @@ DEPTH_SENSORS: dict[str, dict[str, tuple[float, float]]] = {
         "noise_growth": (1, 1),
         "noise_size_mrad": (3, 8),
         "warp": (0, 0.003),
-        "multipath_m": (0.01, 0.05),
-        "penetration_m": (0, 0.006),
+        "multipath_m": (0.015, 0.06),
+        "penetration_m": (0.001, 0.007),
         "baseline_m": (0, 0.035),
         "weakest_return": (0.03, 0.16),
         "glare_holes": (0.3, 1),
@@ -118,7 +118,8 @@ class DepthSensor:
         """Depth (H, W), 0 where there is no reading. `enclosure` (H, W) is the ambient occlusion."""
         flaws, noise, depth = self._flaws, self._noise(), np.where(rendering.depth > 0, rendering.depth, np.inf)
         if flaws.multipath_m or flaws.penetration_m:
-            depth = depth + flaws.multipath_m * enclosure + self._penetration.take(rendering.owner, mode="wrap")
+            sunk = self._penetration.take(rendering.owner, mode="wrap") * rendering.facing
+            depth = depth + flaws.multipath_m * enclosure + sunk
         true = 1 / depth
         quorum = 0.5 - flaws.fattening + flaws.raggedness * self._noise()
         nearness, margin = voted(true, self._pixels(flaws.window_mrad), _SMALLEST_STEP + flaws.melting / 2, quorum)
@@ -135,7 +136,7 @@ class DepthSensor:
         missing |= (0.25 + brightness) * rendering.facing * true**2 < flaws.weakest_return * (1 + 0.25 * noise)
         missing |= (brightness > 1.3) & (noise < 4 * flaws.glare_holes - 2)
         error = (flaws.noise_m * self._noise() + self._ripple) * np.maximum(nearness, 0.1) ** (2 - flaws.noise_growth)
-        nearness = nearness * self._scale + error
+        nearness = nearness * self._scale + error * (1.6 - rendering.facing)  # slanted surfaces are noisier
         if flaws.disparity_step:
             nearness = np.rint(nearness / flaws.disparity_step) * flaws.disparity_step
         return np.divide(1, nearness, out=np.zeros(self._shape, np.float32), where=~missing & (nearness > 0.05))

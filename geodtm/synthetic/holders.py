@@ -257,9 +257,13 @@ def holding(
     to_shoulder = unit(shoulder - anchor)
     retreat = unit(rotation[..., 2] + (0.3 + 10 * away[:, None]) * to_shoulder) * away[:, None]
     palm = pose_from(rotation, anchor + rotation[..., 2] * standoff[:, None] + retreat)
-    links = [link for finger in holder.fingers for link in finger(local, 1 - ease(away / 0.03))]
-    along = unit(rotation @ holder.arm_direction + to_shoulder * rng.uniform(0.3, 1.5))
-    along = unit(np.maximum(along, [-1, -1, 0.1]))
+    closed = 1 - ease(away / 0.03)
+    palm[:, 2, 3] += (1 - closed) * np.maximum(0.06 - palm[:, 2, 3], 0)
+    links = [link for finger in holder.fingers for link in finger(local, closed)]
+    along, to_eye = unit(rotation @ holder.arm_direction + to_shoulder * rng.uniform(0.3, 1.5)), unit(eye - anchor)
+    # The arm keeps out of the camera and the table.
+    along += (to_shoulder - to_eye) * 3 * np.maximum(np.sum(along * to_eye, axis=1, keepdims=True) - 0.6, 0)
+    along = unit(np.maximum(unit(along), [-1, -1, 0.1]))
     across = unit(np.cross(UP + 0.5 * to_shoulder[:, [1, 0, 2]] * [1, -1, 0], along))
     arm = pose_from(np.stack([along, across, np.cross(along, across)], axis=-1), palm[:, :3] @ [*holder.wrist, 1])
     return [

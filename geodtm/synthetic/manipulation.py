@@ -15,7 +15,7 @@ from geodtm.synthetic.actions import MOVES, Planner
 from geodtm.synthetic.camera import Camera
 from geodtm.synthetic.depth_sensors import DEPTH_SENSORS
 from geodtm.synthetic.holders import HOLDERS, Holder, holding
-from geodtm.synthetic.household import carton, labelled, toy_block
+from geodtm.synthetic.household import carton, flattened, labelled, toy_block
 from geodtm.synthetic.meshes import Mesh, filtered
 from geodtm.synthetic.recipe import CountRange, MakeObject, Range, Recipe, Share, Weights, draw, one_of, pick, within
 from geodtm.synthetic.scenes import UP, Body, Scene, block, furniture, lights, resting_pose, smooth_steps, wander
@@ -111,6 +111,8 @@ class ManipulationRecipe(Recipe):
             mesh = make_object(diagonal, self.some_category(rng) if kind == "category" else None)
         if mesh.category in _VESSELS and rng.random() > self.plain_share:
             mesh = labelled(rng, mesh)
+        if mesh.category == "bottle" and rng.random() < 0.4:
+            mesh = flattened(rng, mesh)
         if mesh.category:
             mesh = mesh.with_diagonal(np.clip(mesh.diagonal * rng.uniform(0.7, 1.05), *self.diagonal))
         shininess = int(2 ** rng.uniform(3, 7))
