@@ -49,7 +49,9 @@ def generate(
         raise InputError("The seed must be 0 or more, and the number of clips 1 or more.")
     config = compose("datasets", dataset, overrides)
     if "splits" not in config or "staging" not in config:
-        raise InputError(f"'{dataset}' is not a generator recipe. Start from objects, tabletop or tossed.")
+        raise InputError(
+            f"'{dataset}' is not a generator recipe. Start from objects, manipulation, tabletop or tossed."
+        )
     recipes = {name: split_recipe(config, name, overrides) for name in ([split] if split else config["splits"])}
     counts = {name: clips or count for name, (_, count) in recipes.items()}
     settings = {name: _settings(recipe, seed) for name, (recipe, _) in recipes.items()}
@@ -79,7 +81,7 @@ def split_recipe(config: Config, split: str, overrides: Sequence[str] = ()) -> t
         raise unknown("split", split, splits)
     if staging not in _STAGINGS:
         raise unknown("staging", staging, _STAGINGS)
-    overridden = {item.partition("=")[0] for item in overrides}
+    overridden = {item.lstrip("+~").partition("=")[0].partition(".")[0] for item in overrides}
     settings.update({key: value for key, value in splits[split].items() if key not in overridden})
     clips = settings.pop("clips")
     return construct("", _STAGINGS[staging], settings), clips
