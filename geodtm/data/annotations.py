@@ -34,12 +34,17 @@ def write_objects(path: Path, objects: Iterable[ObjectTrack]) -> None:
     write_json(path, *OBJECTS_FORMAT, {"objects": entries})
 
 
-def read_objects(path: Path, frames: int) -> list[ObjectTrack]:
-    with reading(path, "a list of objects as `geodtm generate` writes it"):
-        return [
-            _track(entry, frames, f"'{entry['name']}' in {path}")
-            for entry in read_json(path, *OBJECTS_FORMAT)["objects"]
-        ]
+def read_objects(
+    path: Path, frames: int, rows: Callable[[int], list[int] | None] = lambda count: None
+) -> list[ObjectTrack]:
+    """`rows` gives the frames' places among so many poses, for a sequence from which frames were left out."""
+    with reading(path, "a list of objects as `geodtm generate` writes it", IndexError):
+        tracks = []
+        for entry in read_json(path, *OBJECTS_FORMAT)["objects"]:
+            if (kept := rows(len(entry["poses"]))) is not None:
+                entry.update({key: [entry[key][row] for row in kept] for key in ("poses", "visibility")})
+            tracks.append(_track(entry, frames, f"'{entry['name']}' in {path}"))
+    return tracks
 
 
 def _track(entry: dict[str, Any], frames: int, where: str) -> ObjectTrack:
@@ -47,11 +52,18 @@ def _track(entry: dict[str, Any], frames: int, where: str) -> ObjectTrack:
     visibility, offset = np.array(entry["visibility"], float), entry.get("object_from_box")
     check_shape(f"The poses of {where}", poses.shape, (frames, 4, 4))
     check_shape(f"The visibility of {where}", visibility.shape, (frames,))
-    arrays = {
+    for pose in poses[np.isfinite(poses[:, 0, 0])]:
+        as_rigid(f"A pose of {where}", pose)
+    if not isinstance(entry["moving"], int) or entry["symmetry_axis"] not in (None, 0, 1, 2):
+        raise ValueError("moving is not true or false, or symmetry_axis is not 0, 1, 2 or null")
+    converted: dict[str, Any] = {
+        "name": str(entry["name"]),
+        "mask_id": int(entry["mask_id"]),
         "size": as_size(f"The size of {where}", entry["size"]),
         "object_from_box": None if offset is None else as_rigid(f"The box of {where}", offset),
     }
-    return ObjectTrack(**{**entry, **arrays, "poses": poses, "visibility": visibility})
+    stated = {key: entry[key] for key in ("category", "symmetry_axis", "moving")}
+    return ObjectTrack(**stated, **converted, poses=poses, visibility=visibility)
 
 
 def cached_objects(cache: Path, key: str, frames: int, work_out: Callable[[], list[ObjectTrack]]) -> list[ObjectTrack]:

@@ -9,9 +9,9 @@ from pathlib import Path
 from geodtm.data import movi, nocs
 from geodtm.data.bop import BopSequence
 from geodtm.data.folder import FolderSequence
-from geodtm.data.images import natural_order
 from geodtm.data.kubric import KubricSequence
 from geodtm.data.options import ReadOptions, default_cache
+from geodtm.data.pairing import in_order
 from geodtm.data.tum import TumSequence
 from geodtm.errors import InputError, unknown
 from geodtm.records import Sequence
@@ -106,12 +106,18 @@ def _layout(folder: Path) -> abc.Callable[[Path, ReadOptions], Sequence] | None:
 
 
 def _open_all(folders: list[Path], options: ReadOptions) -> list[Sequence]:
-    return [layout(folder, options) for folder in folders if (layout := _layout(folder))]
+    sequences: list[Sequence] = []
+    for folder in folders:
+        if (layout := _layout(folder)) is not None:
+            sequences += (
+                BopSequence.open_sensors(folder, options) if layout is BopSequence else [layout(folder, options)]
+            )
+    return sequences
 
 
 def _subfolders(folder: Path) -> list[Path]:
     children = (child for child in folder.iterdir() if child.is_dir() and not child.name.startswith((".", "__MACOSX")))
-    return sorted(children, key=lambda child: natural_order(child.name))
+    return [folder / name for name in in_order(child.name for child in children)]
 
 
 def _recordings(folder: Path) -> list[Path]:

@@ -5,7 +5,6 @@ That covers FoundationPose, BundleSDF and YCBInEOAT, Open3D's and RealSense's ca
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
@@ -15,50 +14,56 @@ import numpy as np
 from PIL import Image
 
 from geodtm.data.annotations import OBJECTS_FILE, read_objects, relative_visibility, with_box, write_objects
-from geodtm.data.images import list_images, natural_order, read_ids
-from geodtm.data.matrices import read_intrinsics, read_pose, read_times, write_matrix
+from geodtm.data.camera_files import camera_files, find_camera
+from geodtm.data.images import list_images
+from geodtm.data.masks import read_ids
+from geodtm.data.matrices import check_metres, read_pose, read_times, write_matrix
 from geodtm.data.options import ReadOptions
-from geodtm.data.recording import Recording, pair_images, partners_by_name
+from geodtm.data.pairing import changing_numbers, in_order, partners
+from geodtm.data.recording import Recording, pair_images
 from geodtm.errors import InputError
 from geodtm.files import reading
 from geodtm.records import Frame, ObjectTrack
 
-_COLOUR_FOLDERS, _MASK_FOLDERS = ("rgb", "color", "image"), ("gt_mask", "masks", "mask")
-_TIMES_FILE = "frame_times.txt"
-_CAMERA_FILES = ("cam_K.txt", "camera_intrinsic.json", "intrinsic.json")
+_COLOUR_FOLDERS = ("rgb", "color", "colour", "image", "images")
+_DEPTH_FOLDERS = ("depth", "depths")
+_MASK_FOLDERS = ("gt_mask", "masks", "mask")
+_TIMES_FILE, _POSES_FOLDER = "frame_times.txt", "annotated_poses"
+_WHITE = 255
 
 
 def _first_in(folder: Path, names: Iterable[str]) -> Path | None:
     present = {child.name.lower(): child for child in folder.iterdir()}
-    return next((present[name.lower()] for name in names if name.lower() in present), None)
+    return next((present[name] for name in names if name in present), None)
 
 
 class FolderSequence(Recording):
     @staticmethod
     def recognises(path: Path) -> bool:
-        return _first_in(path, (*_COLOUR_FOLDERS, "depth")) is not None
+        # Any folder may hold one called images, so that alone makes no recording.
+        return _first_in(path, (*_COLOUR_FOLDERS[:-1], *_DEPTH_FOLDERS)) is not None
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
-        colour, depth = (_first_in(path, names) or path / names[0] for names in (_COLOUR_FOLDERS, ["depth"]))
-        shots = pair_images(list_images(colour), list_images(depth), path)
-        if times := _first_in(path, [_TIMES_FILE]):
-            shots = {
-                name: replace(shot, timestamp=time)
-                for (name, shot), time in zip(shots.items(), read_times(times, len(shots)))
-            }
-        camera = options.intrinsics or _first_in(path, _CAMERA_FILES)
-        if camera is None:
-            raise InputError(
-                f"{path / _CAMERA_FILES[0]} is missing. Save the 3×3 camera matrix there, or give --intrinsics."
-            )
-        super().__init__(path, shots, read_intrinsics(camera), options.depth_scale or _stored_depth_scale(camera))
-        self.format = "open3d" if camera.suffix.lower() == ".json" and not options.intrinsics else "folder"
+        self._listed = [
+            list_images(_first_in(path, names) or path / names[0]) for names in (_COLOUR_FOLDERS, _DEPTH_FOLDERS)
+        ]
+        shots, warnings = pair_images(self._listed[0], self._listed[1], path)
+        super().__init__(path, shots, find_camera(path, options), warnings)
+        is_open3d = not options.intrinsics and camera_files(path)[0].suffix.lower() == ".json"
+        self.format = "open3d" if is_open3d else "folder"
+        if listing := _first_in(path, [_TIMES_FILE]):
+            times = read_times(listing)
+            if (rows := self._rows(len(times))) is None:
+                raise InputError(
+                    f"{listing} holds {len(times)} numbers. It should have {len(self)}, a time to a frame."
+                )
+            self.shots = [replace(shot, timestamp=times[row]) for shot, row in zip(self.shots, rows)]
 
     @cached_property
     def objects(self) -> list[ObjectTrack]:  # type: ignore[override]
         if (self.path / OBJECTS_FILE).exists():
-            return read_objects(self.path / OBJECTS_FILE, len(self))
-        return [self._annotated_object()] if (self.path / "annotated_poses").is_dir() else []
+            return read_objects(self.path / OBJECTS_FILE, len(self), self._rows)
+        return [self._annotated_object()] if (self.path / _POSES_FOLDER).is_dir() else []
 
     def has_mask(self, index: int) -> bool:
         return self.frame_names[index] in self._masks
@@ -66,56 +71,89 @@ class FolderSequence(Recording):
     def mask(self, index: int) -> np.ndarray:
         name = self.frame_names[index]
         ids = read_ids(self._masks.get(name, self.path / "masks" / f"{name}.png"))
-        return (ids != 0).astype(np.int32) if self._masks_are_binary else ids
+        if (self.path / OBJECTS_FILE).exists():
+            return ids
+        if (self.path / _POSES_FOLDER).is_dir():
+            return (ids != 0).astype(np.int32)
+        # One tool saves an object as 1 and another as 255, and a recording may have masks from both.
+        return np.where(ids == _WHITE, 1, ids) if self._begins_binary and not (ids == 1).any() else ids
 
     def files(self) -> list[Path]:
         return [*super().files(), *self._masks.values()]
 
+    def _rows(self, count: int) -> list[int] | None:
+        """Each frame's place in a list of `count` entries, which may have one for frames that were left out too."""
+        if count == len(self):
+            return list(range(count))
+        rgb, depth = self._listed
+        stems = [shot.depth.stem for shot in self.shots]
+        numbers = {**changing_numbers(depth), **changing_numbers(rgb)}
+        everything = sorted({*rgb, *set(depth).difference(stems)}, key=lambda name: numbers.get(name, ()))
+        for names, own in ((list(rgb), self.frame_names), (list(depth), stems), (everything, self.frame_names)):
+            if len(names) == count:
+                places = {name: place for place, name in enumerate(names)}
+                return [places[name] for name in own]
+        return None
+
     @cached_property
     def _masks(self) -> dict[str, Path]:
         folder = _first_in(self.path, _MASK_FOLDERS)
-        return {} if folder is None else partners_by_name(self.frame_names, list_images(folder))
+        files = list_images(folder, required=False) if folder and folder.is_dir() else {}
+        return self._by_frame(files)
+
+    def _by_frame(self, files: dict[str, Path]) -> dict[str, Path]:
+        """Files may be named after the colour images or the depth images."""
+        rgb, depth = (partners(names, files) for names in self._listed)
+        by_rgb = {name: files[rgb[name]] for name in self.frame_names if name in rgb}
+        stems = (shot.depth.stem for shot in self.shots)
+        by_depth = {name: files[depth[stem]] for name, stem in zip(self.frame_names, stems) if stem in depth}
+        return max(by_rgb, by_depth, key=len)
 
     @cached_property
-    def _masks_are_binary(self) -> bool:
-        if (self.path / OBJECTS_FILE).exists():
-            return False
-        return (self.path / "annotated_poses").is_dir() or len(
-            np.unique(read_ids(next(iter(self._masks.values()))))
-        ) <= 2
+    def _begins_binary(self) -> bool:
+        return set(np.unique(read_ids(next(iter(self._masks.values()))))) in ({0}, {0, 1}, {0, _WHITE})
 
     def _annotated_object(self) -> ObjectTrack:
-        """Pose files go with frames by name, or else by position. The box comes from the mesh or the first mask."""
-        folder = self.path / "annotated_poses"
-        listed = [file for file in folder.iterdir() if file.suffix.lower() in (".txt", "") and file.name[0] != "."]
-        files = {file.stem: file for file in sorted(listed, key=lambda file: natural_order(file.stem))}
-        named = (
-            dict(zip(self.frame_names, files.values()))
-            if len(files) == len(self)
-            else partners_by_name(self.frame_names, files)
-        )
-        if len(named) < len(files) or not files:
-            raise InputError(
-                f"{folder} holds {len(files)} poses for {len(self)} frames, and their names do not say which."
-            )
+        """The box comes from the mesh or the first mask."""
+        files = self._pose_files()
         poses = np.array(
-            [read_pose(named[name]) if name in named else np.full((4, 4), np.nan) for name in self.frame_names]
+            [read_pose(files[name]) if name in files else np.full((4, 4), np.nan) for name in self.frame_names]
         )
         visibility = np.ones(len(self))
         if len(self._masks) == len(self):
             visibility = relative_visibility(np.array([self.mask(index).sum() for index in range(len(self))]), poses)
         track = ObjectTrack("object", None, np.full(3, np.nan), None, poses, visibility, 1, moving=True)
         mesh = next(iter(sorted(self.path.glob("mesh/[!.]*.obj"))), None)
-        return self._with_box_from_mask(track) if mesh is None else with_box(track, *_bounds(mesh))
+        if mesh is None:
+            return self._with_box_from_mask(track)
+        track = with_box(track, *_bounds(mesh))
+        if (index := track.first_visible) is not None and len(depths := self._seen_depths(index)):
+            name = f"The poses in {self.path / _POSES_FOLDER} and the mesh {mesh.name}"
+            check_metres(name, track.poses[[index], :3, 3], np.array([[0, 0, np.median(depths)]]))
+        return track
 
+    def _seen_depths(self, index: int) -> np.ndarray:
+        """The object's readings, if there is a mask that tells which they are."""
+        depth = self.frame(index).depth
+        mask = self.mask(index) if self.has_mask(index) else np.zeros(0)
+        return depth[(mask != 0) & (depth > 0)] if mask.shape == depth.shape else np.zeros(0)
 
-def _stored_depth_scale(camera: Path) -> float | None:
-    if camera.suffix.lower() != ".json":
-        return None
-    with reading(camera, "Open3D's camera JSON"):
-        scale = float(json.loads(camera.read_bytes()).get("depth_scale", 0))
-    # RealSense's own tools give metres per unit, and Open3D gives units per metre.
-    return max(scale, 1 / scale) if scale > 0 else None
+    def _pose_files(self) -> dict[str, Path]:
+        """By the same name; or by position, as YCBInEOAT numbers its poses from 1; or by the numbers in the names."""
+        folder = self.path / _POSES_FOLDER
+        listed = {
+            file.stem: file for file in folder.iterdir() if file.suffix.lower() in (".txt", "") and file.name[0] != "."
+        }
+        files = {name: listed[name] for name in in_order(listed)}
+        if files and (set(files) <= set(self._listed[0]) or set(self.frame_names) <= set(files)):
+            return files
+        if (rows := self._rows(len(files))) is not None:
+            return dict(zip(self.frame_names, np.array(list(files.values()))[rows]))
+        if not files or len(named := self._by_frame(files)) < min(len(files), len(self)):
+            raise InputError(
+                f"{folder} holds {len(files)} poses for {len(self)} frames, and their names do not say which."
+            )
+        return named
 
 
 def _bounds(mesh: Path) -> tuple[np.ndarray, np.ndarray]:

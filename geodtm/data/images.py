@@ -1,125 +1,96 @@
-"""Colour, depth and mask images."""
+"""Folders of images, and the colour and depth in them."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from decimal import Decimal
-from io import BytesIO
+from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
-from geodtm.errors import InputError, unknown
+from geodtm.data.image_files import ARRAY_SUFFIXES, TIFF_SUFFIXES, as_shown, opened, orientation, pixels_of, read_values
+from geodtm.data.pairing import in_order
+from geodtm.errors import InputError
 from geodtm.files import reading
-from geodtm.pictures import MAX_SIDE, check_size
+from geodtm.pictures import as_rgb, normalisation_in
 
-_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".npy")
+_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".pgm", ".ppm", *TIFF_SUFFIXES, *ARRAY_SUFFIXES)
+_CLUTTER = ("thumbs.db", "desktop.ini")
 _SATURATED = 65535
+_BACKGROUND = 65504  # Renderers mark empty space with the greatest half float, or with more.
 _MILLIMETRES = 1000.0
-_SMOOTH_MASK_VALUES = 4
 
 
-def list_images(folder: Path) -> dict[str, Path]:
-    """The images in `folder` by name, in natural order: 2 comes before 10. Other files are ignored."""
+def list_images(folder: Path, required: bool = True) -> dict[str, Path]:
+    """The images in `folder` by name, in the order that a person would put them. Other files are ignored."""
     with reading(folder, "a folder of images"):
-        files = [path for path in folder.iterdir() if path.suffix.lower() in _SUFFIXES and path.name[0] != "."]
+        files = [path for path in folder.iterdir() if path.name[0] != "." and path.name.lower() not in _CLUTTER]
     images: dict[str, Path] = {}
-    for path in sorted(files, key=lambda path: natural_order(path.stem)):
+    for path in sorted(path for path in files if path.suffix.lower() in _SUFFIXES):
         if images.setdefault(path.stem, path) != path:
             raise InputError(f"{path} and {images[path.stem]} are both frame '{path.stem}'. Remove one.")
-    return images
-
-
-def natural_order(name: str) -> list[str | Decimal]:
-    # Digits after a point are a fraction, as in timestamps: 1.25 comes before 1.5.
-    return [Decimal(part) if odd % 2 else part for odd, part in enumerate(re.split(r"(\d+(?:\.\d+)?)", name))]
-
-
-@contextmanager
-def opened(path: Path, expected: str, content: bytes | None = None) -> Iterator[Image.Image]:
-    """The image in `path`, or in `content` that came from it. Its size is checked before it is decoded."""
-    with reading(path, expected, SyntaxError):
-        try:
-            image = Image.open(path if content is None else BytesIO(content), formats=("PNG", "JPEG", "TIFF", "BMP"))
-        except Image.DecompressionBombError as error:
-            raise InputError(f"{path} is beyond the limit of {MAX_SIDE} pixels a side. Scale it down.") from error
-        with image:
-            check_size(str(path), *image.size)
-            yield image
-
-
-def read_rgb(path: Path, content: bytes | None = None) -> np.ndarray:
-    with opened(path, "a PNG or JPEG colour image", content) as image:
-        if image.mode.startswith(("I", "F")):
-            raise InputError(f"{path} is a grey image of more than 8 bits. Are the colour and depth folders swapped?")
-        return np.array(image if image.mode == "RGB" else image.convert("RGB"))
-
-
-def read_values(path: Path, content: bytes | None = None) -> np.ndarray:
-    """An image's numbers as they are stored: a palette's indices, and not its colours."""
-    if path.suffix.lower() != ".npy":
-        with opened(path, "a PNG or TIFF image", content) as image:
-            return np.array(image)
-    with reading(path, "a NumPy array of numbers", EOFError):
-        mapped = np.load(path, mmap_mode="r", allow_pickle=False)
-        if getattr(mapped, "ndim", 0) not in (2, 3) or mapped.dtype.kind not in "biuf":
-            raise ValueError("it is not an image")
-        check_size(str(path), mapped.shape[1], mapped.shape[0])
-        return np.array(mapped[..., 0] if mapped.shape[2:] == (1,) else mapped)
-
-
-def read_depth(path: Path, units_per_metre: float | None = None) -> np.ndarray:
-    """Metres (H, W), 0 where there is no reading. By default, integers are millimetres and floats are metres."""
-    raw = read_values(path)
-    if raw.ndim != 2 or raw.dtype.itemsize == 1:
+    if required and not images:
+        kinds = Counter("folder" if path.is_dir() else f"{path.suffix.lower() or 'untyped'} file" for path in files)
+        skipped = ", ".join(f"{count} {kind}{'s' * (count > 1)}" for kind, count in kinds.most_common(5))
         raise InputError(
-            f"{path} is an 8-bit or colourised image, which holds no distances. "
-            "Save the sensor's raw depth as 16-bit grey PNG, or as float .npy or TIFF."
+            f"{folder} holds no images{f', only {skipped}' if skipped else ''}. geodtm reads {', '.join(_SUFFIXES)}."
         )
+    return {name: images[name] for name in in_order(images)}
+
+
+def read_rgb(
+    path: Path, content: bytes | None = None, white: Callable[[], int] | None = None, upright: bool | None = None
+) -> np.ndarray:
+    """uint8 (H, W, 3). `white` gives the greatest value of a 16-bit grey camera.
+
+    `upright` is whether the depth image is taller than wide. EXIF orientation is applied only to agree with that.
+    """
+    if path.suffix.lower() in ARRAY_SUFFIXES:
+        return as_rgb(read_values(path, role="rgb"), str(path))
+    with opened(path, "a PNG or JPEG colour image", content) as image:
+        tag = orientation(image) if image.format != "PNG" or "exif" in image.info else 1
+        if image.mode.startswith(("I", "F")):
+            rgb = as_rgb(
+                np.round(pixels_of(image) * (255 / (white() if white else white_level(path)))).clip(0, 255), str(path)
+            )
+        else:
+            rgb = pixels_of(image, "RGB")
+    on_its_side = upright is not None and upright != (rgb.shape[0] > rgb.shape[1])
+    return as_shown(rgb, tag) if on_its_side and tag > 4 else rgb
+
+
+def white_level(path: Path) -> int:
+    """The greatest value of the camera that took a grey image: 10 or 12 bits are often stored in 16."""
+    with opened(path, "a PNG or JPEG colour image") as image:
+        peak = pixels_of(image).max() if image.mode.startswith("I") else 0
+    return next((2**bits - 1 for bits in (8, 10, 12, 14) if peak < 2**bits), 2**16 - 1)
+
+
+def read_depth(path: Path, units_per_metre: float | None = None, check_unit: bool = False) -> np.ndarray:
+    """Metres (H, W), 0 where there is no reading. By default, integers are millimetres and floats are metres.
+
+    `check_unit` refuses an image that has been normalised.
+    """
+    raw = read_values(path, role="depth")
+    if raw.ndim == 3 and raw.shape[2] in (3, 4) and np.array_equal(raw[..., 0], raw[..., 1], equal_nan=True):
+        raw = raw[..., 0]
+    if raw.dtype.itemsize == 1:
+        raise InputError(
+            f"{path} is an 8-bit or colourised image, which holds no distances. Save the sensor's raw depth as 16-bit "
+            "grey PNG, or as float .npy or TIFF, and check that the colour and depth folders are not swapped."
+        )
+    if raw.ndim != 2:
+        raise InputError(f"{path} has the shape {raw.shape}. Save one depth image (height, width) in each file.")
     unit = np.float32(units_per_metre or (1 if raw.dtype.kind == "f" else _MILLIMETRES))
-    depth = np.divide(raw, unit, dtype=np.float32)
-    depth[raw == _SATURATED] = 0
+    with np.errstate(over="ignore"):
+        values = raw.astype(np.float32)
+    depth = values / unit
+    depth[values == _SATURATED] = 0
     if raw.dtype.kind != "u":
-        depth[~((depth > 0) & (depth < np.inf))] = 0
+        depth[~((depth > 0) & (depth < _BACKGROUND))] = 0
+    if check_unit and (cause := normalisation_in(raw)):
+        raise InputError(
+            f"{path} holds no distances: {cause}. Save z in metres or millimetres. If that is what it holds, say so "
+            f"with --depth-scale {unit:g}."
+        )
     return depth
-
-
-def read_ids(path: Path) -> np.ndarray:
-    """A mask's instance ids (H, W), 0 on the background. Each colour is an id, and soft edges are made hard."""
-    ids = read_values(path)
-    if ids.ndim == 3 and ids.shape[2] in (2, 4):
-        alpha, ids = ids[..., -1], ids[..., :-1]
-        ids = alpha if alpha.min() < alpha.max() else ids
-    lossy = path.suffix.lower() in (".jpg", ".jpeg") or (ids.dtype.kind == "f" and 0 < ids.max() <= 1)
-    level = ids.max(axis=2) if ids.ndim == 3 else ids
-    if lossy or _has_soft_edges(level):
-        return (level > level.max() / 2).astype(np.int32)
-    if ids.ndim == 3 and (ids != level[..., None]).any():
-        return ids.astype(np.int32) @ np.array([1 << 16, 1 << 8, 1], np.int32)
-    return level.astype(np.int32)
-
-
-def _has_soft_edges(level: np.ndarray) -> bool:
-    """Many values, of which only the greatest covers any area."""
-    values = np.unique(level[:: 1 + len(level) // 128])
-    if len(values) < _SMOOTH_MASK_VALUES or values[-1] < 128:
-        return False
-    between = (level > 0) & (level < values[-1])
-    flat = between[1:-1, 1:-1] & (level[1:-1, 1:-1] == level[2:, 1:-1]) & (level[1:-1, 1:-1] == level[1:-1, 2:])
-    return bool(flat.sum() < 0.3 * between.sum())
-
-
-def read_mask(path: Path, mask_id: int | None = None) -> np.ndarray:
-    """One object's mask: the pixels with `mask_id`, which may be left out if there is only one object."""
-    ids = read_ids(path)
-    present = np.setdiff1d(ids, [0]).tolist()
-    if not present:
-        raise InputError(f"{path} is an empty mask. It should be non-zero on the object and zero elsewhere.")
-    if mask_id is None and len(present) > 1:
-        raise InputError(f"{path} marks several objects, with the ids {present[:20]}. Choose one with --mask-id.")
-    if mask_id is not None and mask_id not in present:
-        raise unknown(f"id in {path}:", mask_id, present[:20])
-    return ids == (present[0] if mask_id is None else mask_id)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from collections.abc import Sequence as Items
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,13 @@ from scipy.spatial.transform import Rotation
 
 from geodtm.config import Config
 from geodtm.data.annotations import relative_visibility
-from geodtm.data.images import read_depth, read_values
+from geodtm.data.camera_files import Camera
+from geodtm.data.image_files import read_values
 from geodtm.data.options import ReadOptions
-from geodtm.data.recording import Recording, Shot
+from geodtm.data.pairing import in_order
+from geodtm.data.recording import Recording, pair_images
 from geodtm.files import reading
-from geodtm.geometry.cameras import pinhole
+from geodtm.geometry.cameras import as_intrinsics, pinhole
 from geodtm.geometry.poses import pose_from
 from geodtm.records import ObjectTrack
 
@@ -37,12 +40,21 @@ def _poses(quaternions: Any, positions: np.ndarray) -> np.ndarray:
     return pose_from(Rotation.from_quat(np.roll(quaternions, -1, axis=1)).as_matrix(), positions)
 
 
+def _world_from_camera(camera: Mapping[str, Any], unit: float) -> np.ndarray:
+    return _poses(camera["quaternions"], unit * np.array(camera["positions"], float)) @ _OPENGL_FROM_OPENCV
+
+
+def _numbered(folder: Path, pattern: str) -> dict[str, Path]:
+    files = {file.stem.partition("_")[2]: file for file in folder.glob(pattern)}
+    return {name: files[name] for name in in_order(files)}
+
+
 def kubric_objects(
     camera: Mapping[str, Any], instances: Items[Mapping[str, Any]], frames: Items[int], description: Config
 ) -> list[ObjectTrack]:
     """Tracks over `frames` for the instances of the wanted categories, in metres and OpenCV's camera axes."""
     unit, tracks = description["metres_per_unit"], []
-    world_from_camera = _poses(camera["quaternions"], unit * np.array(camera["positions"])) @ _OPENGL_FROM_OPENCV
+    world_from_camera = _world_from_camera(camera, unit)
     for number, instance in enumerate(instances):
         if (category := description["categories"].get(instance.get("category"))) is None:
             continue
@@ -70,38 +82,34 @@ class KubricSequence(Recording):
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self.listing, self.description = path / "metadata.json", options.description("movi_e")
-        names = sorted(
-            {
-                file.stem.split("_")[1]
-                for pattern in ("rgba_[0-9]*.png", "depth_[0-9]*.tiff")
-                for file in path.glob(pattern)
-            }
-        )
-        with reading(self.listing, "Kubric's metadata"):
-            metadata = json.loads(self.listing.read_bytes())
-            camera, (width, height) = metadata["camera"], metadata["metadata"]["resolution"]
-            focal, rate = (
-                camera["focal_length"] / camera["sensor_width"] * width,
-                metadata["metadata"].get("frame_rate", 12),
-            )
+        rgb, depth = (_numbered(path, pattern) for pattern in ("rgba_[0-9]*.png", "depth_[0-9]*.tiff"))
+        shots, warnings = pair_images(rgb, depth, path, {name: name for name in rgb if name in depth})
+        with reading(self.listing, "Kubric's metadata", ZeroDivisionError, AttributeError):
+            self._metadata = metadata = json.loads(self.listing.read_bytes())
+            camera, (width, height) = metadata["camera"], map(int, metadata["metadata"]["resolution"])
+            focal = float(camera["focal_length"]) / float(camera["sensor_width"]) * width
+            rate = float(metadata["metadata"].get("frame_rate", 12))
             is_movi = any("category" in instance for instance in metadata.get("instances", []))
-            shots = {
-                name: Shot(path / f"rgba_{name}.png", path / f"depth_{name}.tiff", int(name) / rate) for name in names
-            }
+            shots = {name: replace(shot, timestamp=int(name) / rate) for name, shot in shots.items()}
         unit = self.description["metres_per_unit"] if is_movi else 1.0
-        super().__init__(
-            path, shots, pinhole(focal, focal, (width - 1) / 2, (height - 1) / 2), options.depth_scale or 1 / unit
-        )
+        intrinsics = as_intrinsics(str(self.listing), pinhole(focal, focal, (width - 1) / 2, (height - 1) / 2))
+        camera = Camera(self.listing, intrinsics, (width, height), options.depth_scale or 1 / unit)
+        super().__init__(path, shots, camera, warnings)
         self.notes = {"metres_per_unit": unit}
 
     @cached_property
     def objects(self) -> list[ObjectTrack]:  # type: ignore[override]
         with reading(self.listing, "Kubric's metadata, with every frame's poses", IndexError):
-            metadata, frames = json.loads(self.listing.read_bytes()), [int(name) for name in self.frame_names]
+            metadata, frames = self._metadata, [int(name) for name in self.frame_names]
             return kubric_objects(metadata["camera"], metadata.get("instances", []), frames, self.description)
 
+    def camera_from_world(self, index: int) -> np.ndarray:
+        with reading(self.listing, "Kubric's metadata, with every frame's poses", IndexError):
+            poses = _world_from_camera(self._metadata["camera"], self.notes["metres_per_unit"])
+            return np.linalg.inv(poses[int(self.frame_names[index])])
+
     def _depth(self, index: int) -> np.ndarray:
-        return z_from_ray_length(read_depth(self.shots[index].depth, self.depth_scale), self.intrinsics)
+        return z_from_ray_length(super()._depth(index), self.intrinsics)
 
     def has_mask(self, index: int) -> bool:
         return self._mask_file(index).exists()

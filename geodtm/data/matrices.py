@@ -1,33 +1,52 @@
-"""Matrices in text files: a row to a line."""
+"""Tables of numbers in text files: matrices, poses and times."""
 
 from __future__ import annotations
 
 import json
 import re
+from itertools import dropwhile
 from pathlib import Path
 
 import numpy as np
 
+from geodtm.data.image_files import read_values
 from geodtm.errors import InputError
 from geodtm.files import reading, replacing
-from geodtm.geometry.cameras import as_intrinsics
 from geodtm.geometry.poses import as_rigid
 
-_MAX_BYTES = 65536
+MAX_LIST_BYTES = 64 << 20
+_MAX_MATRIX_BYTES = 64 << 10
+_MAX_FRAME_INTERVAL_S = 5
+_WRONG_UNIT_RATIO = 5  # Decimetres and smaller units are off by more, and a tracker's error is far less.
+_NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
+_CELL = re.compile(r"""[^\s,;\[\]()"'|]+""")
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+(,\d+)?([eE][-+]?\d+)?")
+# What Python prints round the numbers of an array.
+_WRAPPING = re.compile(r"\b(np\.)?(array|tensor|matrix|float\d+)\(|\b(dtype|device)=[^,)]*|^\s*\w+\s*[=:]")
 
 
-def read_matrix(path: Path, expected: str, max_bytes: int = _MAX_BYTES) -> np.ndarray:
-    """Numbers separated by spaces, tabs, commas or semicolons. Brackets, blank lines and # comments are skipped."""
+def read_text(path: Path, max_bytes: int = MAX_LIST_BYTES) -> str:
+    """Call it inside `reading`. A comment in another code page does no harm."""
+    with path.open("rb") as file:
+        content = file.read(max_bytes + 1)
+    if len(content) > max_bytes:
+        raise ValueError(f"it is larger than the limit of {max_bytes >> 10} KiB")
+    return content.decode(json.detect_encoding(content), "replace")
+
+
+def read_lines(path: Path, max_bytes: int = MAX_LIST_BYTES) -> list[str]:
+    """Those that are not blank, nor a spreadsheet's empty row."""
+    return [line.strip() for line in read_text(path, max_bytes).splitlines() if line.strip(' \t,;"\x1a')]
+
+
+def read_matrix(path: Path, expected: str, max_bytes: int = _MAX_MATRIX_BYTES) -> np.ndarray:
+    """Numbers separated by spaces, tabs, commas or semicolons. Brackets, headings and comments are skipped."""
+    if path.suffix.lower() == ".npy":
+        return read_values(path).astype(float)
     with reading(path, expected):
-        if path.stat().st_size > max_bytes:
-            raise ValueError(f"it is larger than {max_bytes} bytes")
-        text = re.sub(r"#.*|[\[\"]", " ", path.read_text(encoding="utf-8-sig").replace("\N{MINUS SIGN}", "-"))
-        # Spreadsheets that part their cells with semicolons or tabs may write decimal commas.
-        if re.search(r"[;\t]", text) and all(map(_DECIMAL_COMMA.fullmatch, text.replace(";", " ").split())):
-            text = text.replace(",", ".")
-        lines = [re.sub("[,;]", " ", line).split() for line in text.replace("]", "\n").splitlines()]
-        rows = [[float(word) for word in line] for line in lines if line]
+        lines = [re.sub(r"(#|//|%).*", "", line).replace("\N{MINUS SIGN}", "-") for line in read_lines(path, max_bytes)]
+        text = "\n".join(_WRAPPING.sub(" ", line) for line in dropwhile(_is_heading, lines))
+        rows = [[float(word) for word in cells] for row in _rows(text) if (cells := _CELL.findall(row))]
         if not rows:
             raise ValueError("it holds no numbers")
         if len({len(row) for row in rows}) != 1:
@@ -35,26 +54,48 @@ def read_matrix(path: Path, expected: str, max_bytes: int = _MAX_BYTES) -> np.nd
     return np.array(rows)
 
 
-def read_intrinsics(path: Path) -> np.ndarray:
-    """From a 3×3 matrix as text, or from Open3D's JSON, whose matrix is column-major."""
-    if path.suffix.lower() == ".json":
-        with reading(path, "Open3D's camera JSON, with the nine numbers of intrinsic_matrix"):
-            return as_intrinsics(str(path), np.reshape(json.loads(path.read_bytes())["intrinsic_matrix"], (3, 3)).T)
-    return as_intrinsics(str(path), read_matrix(path, "a 3×3 camera matrix in UTF-8 text"))
+def _is_heading(line: str) -> bool:
+    words = _CELL.findall(_WRAPPING.sub(" ", line))
+    return not (words and _NUMBER.fullmatch(words[0])) and line.strip()[-1:] != "["
+
+
+def _rows(text: str) -> list[str]:
+    if "[" in text:
+        # In nested brackets a row may run over several lines. MATLAB ends one with a semicolon.
+        return re.split(r"[\];]" if re.search(r"\[\s*\[", text) else r"[\];\n]", text)
+    # A comma is a decimal mark if quotes, spaces or semicolons set every number apart. No table has two columns.
+    text = re.sub(r'"([-+]?\d+),(\d+([eE][-+]?\d+)?)"', r"\1.\2", text)
+    if all(map(_DECIMAL_COMMA.fullmatch, text.replace(";", " ").split())):
+        text = text.replace(",", ".")
+    return re.split(r"[)\n]", text)
 
 
 def read_pose(path: Path) -> np.ndarray:
-    matrix = read_matrix(path, "a 4×4 or 3×4 pose matrix in UTF-8 text")
-    return as_rigid(str(path), matrix.reshape(-1, 4) if matrix.shape in [(1, 12), (1, 16)] else matrix)
+    matrix = read_matrix(path, "a 4×4 or 3×4 pose matrix as text")
+    return as_rigid(str(path), matrix.reshape(-1, 4) if 1 in matrix.shape and matrix.size in (12, 16) else matrix)
 
 
-def read_times(path: Path, frames: int) -> list[float]:
-    expected = f"{frames} rising times in seconds, one to a line, in UTF-8 text"
-    times = read_matrix(path, expected, _MAX_BYTES + 100 * frames).ravel()
-    if len(times) != frames:
-        raise InputError(f"{path} holds {len(times)} numbers. It should be {expected}.")
-    if not (np.isfinite(times).all() and (np.diff(times) >= 0).all()):
+def check_metres(name: str, positions: np.ndarray, expected: np.ndarray) -> None:
+    """Raise if `positions` (N, 3) lie several times nearer or further than `expected`, at first and typically."""
+    ratios = np.linalg.norm(positions, axis=1) / np.maximum(np.linalg.norm(expected, axis=1), 1e-9)
+    if all(not 1 / _WRONG_UNIT_RATIO < ratio < _WRONG_UNIT_RATIO for ratio in (ratios[0], np.median(ratios))):
+        raise InputError(
+            f"{name} put the object {np.linalg.norm(positions[0]):.3g} m from the camera, where it is "
+            f"{np.linalg.norm(expected[0]):.3g} m away. Check their unit, and the depth's: a pose is "
+            "camera_from_object in metres."
+        )
+
+
+def read_times(path: Path) -> list[float]:
+    expected = "rising times in seconds, one to a line"
+    table = read_matrix(path, expected, MAX_LIST_BYTES)
+    times, steps = table.ravel(), np.diff(table.ravel())
+    if 1 not in table.shape:
+        raise InputError(f"{path} has {table.shape[1]} columns. It should be {expected}.")
+    if not (np.isfinite(times).all() and (steps >= 0).all()):
         raise InputError(f"{path} has times that go backwards or are not finite. It should be {expected}.")
+    if len(steps) and np.median(steps) > _MAX_FRAME_INTERVAL_S:
+        raise InputError(f"{path} has frames {np.median(steps):g} apart, as in milliseconds. It should be {expected}.")
     return times.tolist()
 
 

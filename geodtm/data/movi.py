@@ -11,7 +11,8 @@ import numpy as np
 
 from geodtm.config import Config
 from geodtm.data.annotations import cached_objects
-from geodtm.data.images import read_rgb, read_values
+from geodtm.data.image_files import read_values
+from geodtm.data.images import read_rgb
 from geodtm.data.kubric import kubric_objects, z_from_ray_length
 from geodtm.data.options import ReadOptions
 from geodtm.data.tfrecord import Example, list_examples

@@ -12,10 +12,13 @@ import numpy as np
 
 from geodtm.config import Config
 from geodtm.data.annotations import cached_objects, relative_visibility
+from geodtm.data.camera_files import Camera
 from geodtm.data.coordinate_maps import fit_pose
-from geodtm.data.images import natural_order, read_rgb, read_values
-from geodtm.data.matrices import read_matrix
+from geodtm.data.image_files import read_values
+from geodtm.data.images import read_rgb
+from geodtm.data.matrices import read_lines, read_matrix
 from geodtm.data.options import ReadOptions
+from geodtm.data.pairing import natural_order
 from geodtm.data.pickles import PICKLE_ERRORS, read_pickled_array
 from geodtm.data.recording import Recording, Shot
 from geodtm.errors import InputError
@@ -67,7 +70,9 @@ class NocsSequence(Recording):
         if not names:
             raise InputError(f"{scene} holds no frames, such as 0000_color.png. Unpack the archive again.")
         shots = {name: Shot(scene / f"{name}_color.png", scene / f"{name}_depth.png") for name in names}
-        super().__init__(scene, shots, pinhole(*description["intrinsics"]), description["depth_scale"])
+        super().__init__(
+            scene, shots, Camera(scene, pinhole(*description["intrinsics"]), None, description["depth_scale"])
+        )
         self.root, self.description, self.cache = root, description, cache
         self.part = "real_test" if is_test else "real_train"
         self.name = f"{self.part}/{scene.name}"
@@ -109,7 +114,7 @@ class NocsSequence(Recording):
         """`meta.txt` without its distractors: the name and class under each mask id, in order of id."""
         path = self.path / f"{frame}_meta.txt"
         with reading(path, "lines of 'id class name'"):
-            rows = [line.split() for line in path.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
+            rows = [line.split() for line in read_lines(path)]
             if not rows:
                 raise ValueError("it is empty")
             listed = {int(number): (name, int(kind)) for number, kind, name, *_ in rows if int(kind) != 0}

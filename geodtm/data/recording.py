@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from decimal import Decimal
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from geodtm.data.annotations import with_box
-from geodtm.data.images import read_depth, read_rgb
+from geodtm.data.camera_files import Camera
+from geodtm.data.images import read_depth, read_rgb, white_level
+from geodtm.data.matrices import check_metres
+from geodtm.data.pairing import partners, times_in
 from geodtm.errors import InputError
 from geodtm.pictures import as_depth
 from geodtm.records import Frame, ObjectTrack, Sequence
@@ -26,32 +28,41 @@ class Shot:
 
 
 class Recording(Sequence):
-    """`depth_scale` is the depth images' units per metre; None is millimetres for integers and metres for floats."""
+    """`warnings` tells the user what was left out, a line each."""
 
-    def __init__(
-        self, path: Path, shots: Mapping[str, Shot], intrinsics: np.ndarray, depth_scale: float | None
-    ) -> None:
+    def __init__(self, path: Path, shots: Mapping[str, Shot], camera: Camera, warnings: tuple[str, ...] = ()) -> None:
+        assert camera.intrinsics is not None
         self.path, self.name, self.frame_names = path, path.resolve().name, list(shots)
-        self.shots, self.intrinsics, self.depth_scale = list(shots.values()), intrinsics, depth_scale
+        self.shots, self.camera, self.intrinsics = list(shots.values()), camera, camera.intrinsics
+        self.warnings = (*warnings, *camera.warnings)
+        self._unit_is_known = camera.depth_scale is not None
 
     def frame(self, index: int) -> Frame:
-        shot = self.shots[index]
-        rgb = read_rgb(shot.rgb)
-        return Frame(
-            rgb,
-            as_depth(self._depth(index), rgb.shape, str(shot.depth)),
-            self._intrinsics(index),
-            self.timestamp(index),
-        )
+        shot, depth = self.shots[index], self._depth(index)
+        rgb = read_rgb(shot.rgb, white=lambda: self._white, upright=depth.shape[0] > depth.shape[1])
+        self.camera.check_size(shot.rgb, rgb.shape[1], rgb.shape[0])
+        return Frame(rgb, as_depth(depth, rgb.shape, str(shot.depth)), self._intrinsics(index), self.timestamp(index))
 
     def timestamp(self, index: int) -> float | None:
         return self.shots[index].timestamp
 
+    def camera_from_world(self, index: int) -> np.ndarray | None:
+        """The camera's pose (4, 4) in metres, where the layout states it."""
+        return None
+
     def files(self) -> list[Path]:
         return [file for shot in self.shots for file in (shot.rgb, shot.depth)]
 
+    @cached_property
+    def _white(self) -> int:
+        """One level for all frames, so that their brightness can be compared."""
+        return white_level(self.shots[0].rgb)
+
     def _depth(self, index: int) -> np.ndarray:
-        return read_depth(self.shots[index].depth, self.depth_scale)
+        # One frame in true units vouches for the rest, whose values may look normalised by chance.
+        depth = read_depth(self.shots[index].depth, self.camera.depth_scale, check_unit=not self._unit_is_known)
+        self._unit_is_known = self._unit_is_known or bool(depth.any())
+        return depth
 
     def _intrinsics(self, index: int) -> np.ndarray:
         return self.intrinsics
@@ -61,32 +72,37 @@ class Recording(Sequence):
         if (index := track.first_visible) is None or not self.has_mask(index):
             return track
         box, size = fit_box(self.frame(index), self.mask(index) == track.mask_id, track.poses[index, :3, :3])
+        if track.poses[index, :3, 3].any():  # Poses may be relative to the first, and then they show no unit.
+            check_metres(f"The poses of '{track.name}' in {self.path}", track.poses[[index], :3, 3], box[None, :3, 3])
         centre = (np.linalg.inv(track.poses[index]) @ box)[:3, 3]
         return with_box(track, centre - size / 2, centre + size / 2)
 
 
-def pair_images(rgb: Mapping[str, Path], depth: Mapping[str, Path], folder: Path) -> dict[str, Shot]:
-    """Colour and depth belong together if their names are equal, or hold the same numbers."""
-    if not rgb or not depth:
-        raise InputError(f"{folder} holds no {'depth' if rgb else 'colour'} images.")
-    partners = partners_by_name(rgb, depth)
-    if lonely := [rgb[name] for name in rgb if name not in partners] + sorted(
-        set(depth.values()) - set(partners.values())
-    ):
+def pair_images(
+    rgb: Mapping[str, Path], depth: Mapping[str, Path], folder: Path, pairs: Mapping[str, str] | None = None
+) -> tuple[dict[str, Shot], tuple[str, ...]]:
+    """The frames that have both images, by their colour image's name, and a line that counts the other files.
+
+    By default `pairs` are found from the names. Names that are Unix times also give the frames' timestamps.
+    """
+    pairs = partners(rgb, depth) if pairs is None else pairs
+    if not pairs:
+        examples = " and ".join(str(next(iter(files.values()), "nothing")) for files in (rgb, depth))
         raise InputError(
-            f"Colour and depth cannot be paired: {lonely[0]} has no partner of the same name or number ({len(lonely)} "
-            "such files). Every frame needs both images; remove or rename the odd ones."
+            f"Colour and depth cannot be paired in {folder}: no two files have the same name, the same number or "
+            f"nearly the same time. They begin with {examples}."
         )
-    return {name: Shot(rgb[name], partners[name]) for name in rgb}
-
-
-def partners_by_name(names: Mapping[str, Path] | list[str], files: Mapping[str, Path]) -> dict[str, Path]:
-    """The file for each name that has one."""
-
-    def numbers(name: str) -> tuple[Decimal, ...] | str:
-        return tuple(map(Decimal, re.findall(r"\d+(?:\.\d+)?", name))) or name
-
-    by_number = {numbers(name): file for name, file in files.items()}
-    ambiguous = len(by_number) < len(files) or len(set(map(numbers, names))) < len(names)
-    found = {name: files.get(name) if ambiguous else by_number.get(numbers(name)) for name in names}
-    return {name: file for name, file in found.items() if file is not None}
+    times = times_in(depth)
+    times = times if len(times) > 1 and all(name in times for name in pairs.values()) else {}
+    shots = {name: Shot(rgb[name], depth[pairs[name]], times.get(pairs[name])) for name in rgb if name in pairs}
+    used = set(pairs.values())
+    lonely = {
+        "colour": [file for name, file in rgb.items() if name not in pairs],
+        "depth": [file for name, file in depth.items() if name not in used],
+    }
+    counts = [
+        f"{len(files)} {kind} ({files[0].name}{', …' * (len(files) > 1)})" for kind, files in lonely.items() if files
+    ]
+    total = sum(map(len, lonely.values()))
+    line = f"Left out {total} file{'s' * (total > 1)} of {folder} without a partner: {' and '.join(counts)}."
+    return shots, (line,) if total else ()

@@ -2,20 +2,30 @@
 
 from __future__ import annotations
 
+import re
+from dataclasses import replace
+from functools import cached_property
+from itertools import dropwhile
 from pathlib import Path
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
-from geodtm.data.matrices import read_intrinsics
+from geodtm.data.camera_files import Camera, find_camera
+from geodtm.data.matrices import MAX_LIST_BYTES, read_lines, read_matrix
 from geodtm.data.options import ReadOptions
-from geodtm.data.recording import Recording, Shot
-from geodtm.errors import InputError
+from geodtm.data.pairing import nearest
+from geodtm.data.recording import Recording, pair_images
 from geodtm.files import reading
 from geodtm.geometry.cameras import pinhole
+from geodtm.geometry.poses import pose_from
+
+_ROW = re.compile(r"""["']?(-?\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?)["']?[\s,;]+["']?(.+?)["']?[\s,;]*(?:\s#.*)?""")
+_KINECT_SIZE = (640, 480)
 
 
 class TumSequence(Recording):
-    """Each colour image takes the depth image nearest in time. One with none near enough is left out."""
+    """Colour and depth images are paired one to one by time. A frame has its depth image's time."""
 
     format = "tum"
 
@@ -25,33 +35,51 @@ class TumSequence(Recording):
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         description = options.description("tum")
-        (rgb, header), (depth, _) = _read_list(path / "rgb.txt"), _read_list(path / "depth.txt")
-        times, shots = np.array([time for time, _ in depth]), {}
-        for time, file in rgb:
-            depth_time, depth_file = depth[int(np.abs(times - time).argmin())]
-            if abs(depth_time - time) <= description["max_offset_s"]:
-                shots[file.stem] = Shot(file, depth_file, depth_time)
-        if not shots:
-            raise InputError(
-                f"Colour and depth cannot be paired: no times in {path / 'rgb.txt'} are near those in depth.txt."
-            )
+        (rgb, rgb_times, header), (depth, times, _) = _read_list(path / "rgb.txt"), _read_list(path / "depth.txt")
+        self._max_offset = description["max_offset_s"]
+        pairs = nearest(rgb_times, times, self._max_offset)
+        shots, warnings = pair_images(rgb, depth, path, pairs)
+        shots = {name: replace(shot, timestamp=times[pairs[name]]) for name, shot in shots.items()}
         named = [values for name, values in description["cameras"].items() if name in header + path.resolve().name]
-        if options.intrinsics or (path / "cam_K.txt").exists():
-            intrinsics = read_intrinsics(options.intrinsics or path / "cam_K.txt")
-        elif named:
-            intrinsics = pinhole(*named[0])
-        else:
-            raise InputError(f"{path} does not say which camera took it. Give --intrinsics, or add cam_K.txt.")
-        super().__init__(path, shots, intrinsics, options.depth_scale or description["depth_scale"])
+        default = Camera(
+            path / "rgb.txt", pinhole(*named[0]) if named else None, _KINECT_SIZE, description["depth_scale"]
+        )
+        super().__init__(path, shots, find_camera(path, options, default), warnings)
         self.objects = []
 
+    def camera_from_world(self, index: int) -> np.ndarray | None:
+        """The pose in `groundtruth.txt` that is nearest in time, if one is near enough."""
+        offsets = np.abs(self._trajectory[:, 0] - self.shots[index].timestamp)
+        if offsets.min(initial=np.inf) > self._max_offset:
+            return None
+        row = self._trajectory[offsets.argmin()]
+        return np.linalg.inv(pose_from(Rotation.from_quat(row[4:]).as_matrix(), row[1:4]))
 
-def _read_list(listing: Path) -> tuple[list[tuple[float, Path]], str]:
-    """The images by time, and the comments."""
+    @cached_property
+    def _trajectory(self) -> np.ndarray:
+        listing, expected = self.path / "groundtruth.txt", "lines of 'timestamp tx ty tz qx qy qz qw'"
+        rows = read_matrix(listing, expected, MAX_LIST_BYTES) if listing.exists() else np.zeros((0, 8))
+        with reading(listing, expected):
+            if rows.shape[1] != 8 or not np.allclose(np.linalg.norm(rows[:, 4:], axis=1), 1, atol=0.01):
+                raise ValueError("its rows are not times with poses")
+        return rows
+
+
+def _read_list(listing: Path) -> tuple[dict[str, Path], dict[str, float], str]:
+    """The images by name in order of time, the times of those that exist, and the text above them."""
     with reading(listing, "lines of 'timestamp path'"):
-        lines = [line.strip() for line in listing.read_text(encoding="utf-8-sig").splitlines()]
-        rows = [line.split(maxsplit=1) for line in lines if line and line[0] != "#"]
+        lines = read_lines(listing)
+        body = list(dropwhile(lambda line: not _ROW.fullmatch(line), lines))
+        rows = []
+        for line in (line for line in body if line[0] != "#"):
+            if (match := _ROW.fullmatch(line)) is None:
+                raise ValueError(f"it has the line '{line[:80]}'")
+            rows.append((float(match[1].replace(",", ".")), listing.parent / match[2].replace("\\", "/")))
         if not rows:
             raise ValueError("it lists no images")
-        images = sorted((float(time), listing.parent / name.replace("\\", "/")) for time, name in rows)
-    return images, " ".join(line for line in lines if line.startswith("#"))
+        files = {file.stem: file for _, file in sorted(rows)}
+        if len(files) < len({file for _, file in rows}):
+            raise ValueError("it lists different images of the same name")
+        if not (times := {file.stem: time for time, file in rows if file.exists()}):
+            raise ValueError(f"none of its images exists, such as {rows[0][1]}")
+    return files, times, " ".join(lines[: len(lines) - len(body)])

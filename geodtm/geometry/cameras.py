@@ -10,19 +10,24 @@ from numpy.typing import ArrayLike
 from geodtm.errors import InputError, check_shape
 
 _OFF_CENTRE = 0.15  # of the image's width or height
+_WIDEST = 5  # The tangent of half the field of view. Beyond it, the focal length is not in pixels.
+_MAX_SKEW = 0.001  # of the focal length. Dropping it moves no pixel of a usual image by more than half of one.
 
 
 def as_intrinsics(name: str, matrix: ArrayLike) -> np.ndarray:
     """A user's camera matrix as float64, or an error that says what is wrong with it."""
     intrinsics = np.array(matrix, float)
     check_shape(name, intrinsics.shape, (3, 3))
-    (fx, _, _), (zero, fy, _), last = intrinsics
-    if not (np.isfinite(intrinsics).all() and min(fx, fy) > 1 and zero == 0 and last.tolist() == [0, 0, 1]):
+    (fx, skew, cx), (zero, fy, cy), last = intrinsics
+    has_form = np.isfinite(intrinsics).all() and np.abs([zero, *(last - (0, 0, 1))]).max() < 1e-6
+    if not (has_form and fx > max(1, cx / _WIDEST) and fy > max(1, cy / _WIDEST)):
         raise InputError(
             f"{name} must be [[fx, 0, cx], [0, fy, cy], [0, 0, 1]] in pixels, but is {intrinsics.tolist()}."
             + (" It is transposed." if last[:2].any() else " Take it from the camera's calibration.")
         )
-    return intrinsics
+    if abs(skew) > _MAX_SKEW * fx:
+        raise InputError(f"{name} has a skew of {skew:g}, which geodtm does not model. Calibrate with zero skew.")
+    return pinhole(fx, fy, cx, cy)
 
 
 def check_centred(intrinsics: np.ndarray, shape: tuple[int, ...]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from geodtm.config import read_yaml
-from geodtm.data.images import read_mask
+from geodtm.data.masks import read_mask
 from geodtm.data.matrices import read_pose
 from geodtm.errors import InputError, unknown
 from geodtm.files import reading
@@ -20,6 +21,15 @@ from geodtm.records import Sequence
 from geodtm.starting import fit_box, segment_rectangle
 
 _KEYS = ("name", "object", "pose", "size", "mask", "mask_id", "box", "box_centre", "category", "symmetry_axis")
+_COUNTS = {"size": (3,), "box_centre": (3,), "box": (4,), "pose": (12, 16)}
+_FORMS = {
+    **dict.fromkeys(("size", "box_centre"), "three numbers with decimal points"),
+    "box": "four numbers",
+    "pose": "a file or a 4×4 matrix",
+    "mask_id": "a whole number",
+    "symmetry_axis": "0, 1 or 2",
+}
+_AXES = {"x": 0, "y": 1, "z": 2}
 _MAX_OBJECTS = 100
 _RADII, _OFF_CENTRE = (0.04, 0.06, 0.09, 0.13, 0.2), 0.15  # metres; box diagonals
 
@@ -76,7 +86,10 @@ def _mask_round_origin(sequence: Sequence, index: int, pose: Any, name: str) -> 
             box, size = fit_box(frame, mask, pose[:3, :3])
             found.append((np.linalg.norm(box[:3, 3] - pose[:3, 3]) / np.linalg.norm(size), mask))
     if not (centred := [pair for pair in found if pair[0] < _OFF_CENTRE]):
-        raise InputError(f"{sequence.path} has no model or masks that give the size of '{name}'. Add --size or --box.")
+        raise InputError(
+            f"{sequence.path} has no model or masks that give the size of '{name}', and no object stands out at its "
+            f"position, {pose[:3, 3].round(3).tolist()}. Check that this is in metres, and add --size or --box."
+        )
     return min(centred, key=lambda pair: pair[0])[1]
 
 
@@ -85,10 +98,12 @@ def read_subjects(path: Path, sequence: Sequence) -> list[Subject]:
     expected = "a YAML or JSON list of objects, each with a name and a way to start"
     with reading(path, expected):
         entries = read_yaml(path, expected, as_text=True)
+        if isinstance(entries, dict):
+            entries = entries["objects"] if list(entries) == ["objects"] else [entries]
         if not isinstance(entries, list) or not 0 < len(entries) <= _MAX_OBJECTS:
             raise ValueError(f"it is not a list of 1 to {_MAX_OBJECTS} objects")
         subjects = [
-            make_subject(sequence, path.parent, **_typed(dict(entry), number)) for number, entry in enumerate(entries)
+            make_subject(sequence, path.parent, **_typed(entry, number)) for number, entry in enumerate(entries)
         ]
     names = [subject.name.casefold() for subject in subjects]
     for subject, name in zip(subjects, names):
@@ -99,10 +114,36 @@ def read_subjects(path: Path, sequence: Sequence) -> list[Subject]:
     return subjects
 
 
-def _typed(entry: dict[str, Any], number: int) -> dict[str, Any]:
-    entry = {key: value for key, value in entry.items() if value not in ("null", "~", "")}
-    arrays = {
-        key: np.array(value, float) for key, value in entry.items() if isinstance(value, list) or key in ("size", "box")
-    }
-    integers: dict[str, int] = {key: int(entry[key]) for key in ("mask_id", "symmetry_axis") if key in entry}
-    return {"name": entry.get("object", f"object_{number + 1}"), **entry, **arrays, **integers}
+def _typed(entry: Any, number: int) -> dict[str, Any]:
+    """Every scalar has been read as text, or YAML would have turned the name 007 into 7, and `no` into False."""
+    if not isinstance(entry, dict):
+        raise ValueError(f"entry {number + 1} has no keys")
+    typed: dict[str, Any] = {}
+    for written, value in entry.items():
+        key = written.strip().lower().replace("-", "_").replace("center", "centre")
+        if value in ("null", "Null", "NULL", "None", "~", ""):
+            continue
+        try:
+            typed[key] = _converted(key, value)
+        except (ValueError, TypeError, AttributeError) as error:
+            raise ValueError(
+                f"entry {number + 1} has {written}: {str(value)[:80]}, which is not {_FORMS.get(key, 'text')}"
+            ) from error
+    return {"name": typed.get("object", f"object_{number + 1}"), **typed}
+
+
+def _converted(key: str, value: Any) -> Any:
+    if key in ("mask", "pose") and isinstance(value, str):
+        return value.replace("\\", "/")
+    if key in _COUNTS:
+        # Numbers may be typed as on the command line.
+        numbers = np.array(re.findall(r"[^\s,;()\[\]]+", value) if isinstance(value, str) else value, float)
+        if numbers.size not in _COUNTS[key] or not np.isfinite(numbers).all():
+            raise ValueError(value)
+        return numbers.reshape(-1, 4) if key == "pose" and numbers.ndim == 1 else numbers
+    if key in ("mask_id", "symmetry_axis"):
+        whole = float(_AXES.get(value.lower(), value) if key == "symmetry_axis" else value)
+        if not whole.is_integer():
+            raise ValueError(value)
+        return int(whole)
+    return value.strip() if key in _KEYS else value
