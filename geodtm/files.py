@@ -8,10 +8,13 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
 from geodtm.errors import InputError
+
+_READ: ContextVar[set[Path] | None] = ContextVar("read", default=None)
 
 
 @contextmanager
@@ -32,6 +35,8 @@ def replacing(path: Path) -> Iterator[Path]:
 @contextmanager
 def reading(path: Path, expected: str, *also: type[Exception]) -> Iterator[None]:
     """Turn a failure to parse `path` into an `InputError` that names it."""
+    if (read := _READ.get()) is not None:
+        read.add(path)
     failures: tuple[type[Exception], ...] = (OSError, ValueError, KeyError, TypeError, RecursionError, *also)
     try:
         yield
@@ -42,6 +47,16 @@ def reading(path: Path, expected: str, *also: type[Exception]) -> Iterator[None]
     except failures as error:
         cause = f"it has no entry {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
         raise InputError(f"{path} cannot be read: {cause}. It should be {expected}.") from error
+
+
+@contextmanager
+def files_read() -> Iterator[set[Path]]:
+    """Collect the files that pass through `reading` in the block, which a command must then not replace."""
+    token = _READ.set(read := set[Path]())
+    try:
+        yield read
+    finally:
+        _READ.reset(token)
 
 
 def check_version(path: Path, header: Mapping[str, Any], kind: str, version: int) -> None:

@@ -8,6 +8,7 @@ import os
 import sys
 import warnings
 
+from geodtm.cli.checks import check_repeats
 from geodtm.errors import InputError
 from geodtm.interrupts import Stopped, stopping_on_signals
 
@@ -24,6 +25,7 @@ def main() -> None:
         with stopping_on_signals():
             from geodtm.cli.commands import app
 
+            check_repeats(sys.argv[1:])
             app(prog_name="geodtm")
     except (InputError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)

@@ -7,8 +7,9 @@ from typing import Annotated, Any, Optional
 import typer
 from typer import Argument, Option
 
-from geodtm.cli.printing import describe_accuracy, describe_report, describe_sequences, describe_track
-from geodtm.errors import InputError
+from geodtm.cli.checks import check_not_overridden, check_start, warn, warn_of_training_settings
+from geodtm.cli.printing import describe_accuracy, describe_report, describe_sequences, describe_start, describe_track
+from geodtm.files import files_read
 
 app = typer.Typer(
     help="Track an object's 6-DoF pose through RGB-D video, with no CAD model.",
@@ -72,8 +73,10 @@ def track(
 ) -> None:
     """Track objects through a recording."""
     start = {"pose": pose, "size": size, "mask": mask, "box": box, "object": annotated}
-    if any(start.values()) == (objects is not None):
-        raise InputError("Say how to start, in one way: --pose and --size, --mask, --box, --object or --objects.")
+    details = {"box_centre": box_centre, "mask_id": mask_id, "category": category, "symmetry_axis": symmetry_axis}
+    check_start(start, details, objects is not None)
+    check_not_overridden("--no-masks", no_masks, "loop.masks", overrides)
+    warn_of_training_settings(overrides)
     from geodtm.data.discovery import open_recording
     from geodtm.data.options import ReadOptions, split_overrides
     from geodtm.tracking import Tracker
@@ -81,18 +84,23 @@ def track(
     from geodtm.workflows.track import track_sequence
 
     overrides, data_overrides = split_overrides(overrides or [])
-    frames = open_recording(recording, ReadOptions(intrinsics, depth_scale, overrides=data_overrides), sequence)
-    details = {"box_centre": box_centre, "mask_id": mask_id, "category": category, "symmetry_axis": symmetry_axis}
-    subjects = read_subjects(objects, frames) if objects else [make_subject(frames, Path(), **start, **details)]
+    with files_read() as inputs:
+        frames = open_recording(recording, ReadOptions(intrinsics, depth_scale, overrides=data_overrides), sequence)
+        subjects = read_subjects(objects, frames) if objects else [make_subject(frames, Path(), **start, **details)]
+        tracker = Tracker.from_config(pipeline, [*overrides, *(["loop.masks=false"] if no_masks else [])])
+    if category is not None and tracker.pipeline.category_use == "ignored":
+        warn(f"--category has no effect, as the pipeline '{pipeline}' tracks every object alike.")
     summary = track_sequence(
-        Tracker.from_config(pipeline, [*overrides, *(["loop.masks=false"] if no_masks else [])]),
+        tracker,
         frames,
         subjects,
         out,
         video=not no_video,
         rerun=rerun,
         overwrite=overwrite,
-        warn=lambda message: typer.echo(message, err=True),
+        inputs=inputs,
+        warn=warn,
+        on_start=lambda name, estimate: typer.echo(describe_start(name, estimate)),
     )
     typer.echo(f"{describe_track(summary)}\nResults: {out}")
 
@@ -111,6 +119,8 @@ def inspect(
     from geodtm.workflows.inspect import inspect_dataset
 
     sequences = inspect_dataset(data, split, ReadOptions(intrinsics, depth_scale, overrides=overrides or []))
+    for line in dict.fromkeys(line for one in sequences for line in one.get("warnings", ())):
+        warn(line)
     typer.echo(json.dumps(sequences) if as_json else describe_sequences(sequences))
 
 
@@ -125,6 +135,7 @@ def generate(
     workers: Workers = None,
 ) -> None:
     """Generate RGB-D clips with exact poses, masks and visibility."""
+    check_not_overridden("--clips", clips is not None, "clips", overrides)
     from geodtm.synthetic.dataset import generate as run
 
     for name, count in run(out, dataset, split, clips, seed, overrides or [], workers).items():
@@ -142,11 +153,15 @@ def train(
     cache: Annotated[
         Optional[Path], Option(help="Where to keep fitted poses and crops; by default in the run's folder.")
     ] = None,
+    workers: Annotated[
+        Optional[int], Option(min=0, help="Processes that make batches; by default they follow the cores.")
+    ] = None,
 ) -> None:
     """Train a pipeline's network."""
+    check_not_overridden("--seed", seed != 0, "seed", overrides)
     from geodtm.training.train import train as run
 
-    last = run(data, pipeline, out, category, seed, cache, overrides or [])
+    last = run(data, pipeline, out, category, seed, cache, overrides or [], workers, warn)
     typer.echo(f"Trained for {last['step']} steps. Track with --pipeline {out if len(out.parts) > 1 else f'./{out}'}")
 
 
@@ -166,10 +181,11 @@ def evaluate(
     workers: Workers = None,
 ) -> None:
     """Score a pipeline, or another tracker's poses, against the true poses."""
+    warn_of_training_settings(overrides)
     from geodtm.workflows.evaluate import evaluate_dataset
 
     report = evaluate_dataset(
-        data, out, pipeline, poses, protocol, split, category, seed, cache, overrides or [], overwrite, workers
+        data, out, pipeline, poses, protocol, split, category, seed, cache, overrides or [], overwrite, workers, warn
     )
     if report is not None:
         typer.echo(f"{describe_report(report)}\nResults: {out}")

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from geodtm.evaluation import Report
+    from geodtm.records import Estimate
     from geodtm.workflows.track import TrackSummary
 
 METRICS = {
@@ -18,6 +20,12 @@ METRICS = {
     "scale_cm": "S (cm)",
 }
 _COLUMNS = {"frames": "frames", **METRICS}
+
+
+def describe_start(name: str, estimate: Estimate) -> str:
+    """A wrong depth scale or unit shows here at a glance."""
+    box = estimate.pose if estimate.object_from_box is None else estimate.pose @ estimate.object_from_box
+    return f"{name}: size {' × '.join(f'{edge:.3f}' for edge in estimate.size)} m, {math.hypot(*box[:3, 3]):.2f} m away"
 
 
 def describe_track(summary: TrackSummary) -> str:

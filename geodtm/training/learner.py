@@ -1,53 +1,70 @@
-"""The Lightning module: a loss on every frame of a clip, through the same network that tracks."""
+"""A step of training: a loss on every frame of a batch of clips, and an update of the weights."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
-from lightning.pytorch import LightningModule
-from torch import Tensor
+from torch import Tensor, nn
 
 from geodtm.stages.network import Network
 from geodtm.stages.records import Example
+from geodtm.training.guest import seed_torch
 from geodtm.training.losses import clip_losses
 from geodtm.training.settings import OPTIMISERS, SCHEDULES, Settings
 
-_MAX_GRADIENT = 1.0
+_MAX_GRADIENT_NORM = 1.0
 
 
-class Learner(LightningModule):
+def precision_for(device: torch.device) -> str:
+    """Cards before Ampere only emulate bfloat16, though `is_bf16_supported` counts them."""
+    if device.type != "cuda":
+        return "32-true"
+    return "bf16-mixed" if torch.cuda.get_device_capability(device)[0] >= 8 else "16-mixed"
+
+
+class Learner:
     """`done` counts steps from the start of the run, across restarts; the learning rate depends on nothing else."""
 
-    def __init__(self, network: Network, settings: Settings, seed: int) -> None:
-        super().__init__()
-        self.network, self.settings, self.seed, self.done = network, settings, seed, 0
+    def __init__(self, network: Network, settings: Settings, seed: int, fabric: Any) -> None:
+        self.network, self.settings, self.seed, self.fabric, self.done = network, settings, seed, fabric, 0
         matrices = [
             weight for name, weight in network.named_parameters() if weight.ndim > 1 and name.endswith("weight")
         ]
         others = [weight for weight in network.parameters() if not any(weight is matrix for matrix in matrices)]
         groups = [{"params": matrices, "weight_decay": settings.weight_decay}, {"params": others, "weight_decay": 0}]
         self.optimiser = OPTIMISERS[settings.optimiser](groups)
-        self.latest_losses: dict[str, float] = {}
+        self._losses, self._stepper = fabric.setup(_ClipLosses(network, settings), self.optimiser)
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        return self.optimiser
-
-    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> list[Example]:
-        return [example.converted(lambda array: torch.from_numpy(array).to(device)) for example in batch]
-
-    def training_step(self, clip: list[Example], _: int) -> Tensor:
-        share = SCHEDULES[self.settings.schedule]((self.done + 0.5) / self.settings.steps)
+    def step(self, clip: list[Example]) -> dict[str, float]:
+        """Learn from a batch, and return its losses. Under `torchrun`, the processes' gradients are averaged."""
+        device, share = self.fabric.device, SCHEDULES[self.settings.schedule]((self.done + 0.5) / self.settings.steps)
         for group in self.optimiser.param_groups:
             group["lr"] = self.settings.learning_rate * share
         # Dropout then draws the same numbers whether or not the run was interrupted.
-        torch.manual_seed(hash((self.seed, self.done, self.global_rank)))
-        losses = clip_losses(self.network, clip, self.settings.encode_history)
-        losses["loss"] = torch.stack(list(losses.values())).sum()
-        self.latest_losses = dict(zip(losses, torch.stack(list(losses.values())).tolist()))
+        seed_torch(hash((self.seed, self.done, self.fabric.global_rank)), device)
+        # Fabric would round the poses and points in a list to half precision, but leaves an iterator alone.
+        losses = self._losses(example.converted(lambda values: values.to(device)) for example in clip)
+        self.optimiser.zero_grad()
+        self.fabric.backward(losses["loss"])
+        norm = self.fabric.clip_gradients(
+            self._losses, self._stepper, None, _MAX_GRADIENT_NORM, error_if_nonfinite=False
+        )
+        if not norm.isfinite():
+            self.optimiser.zero_grad()  # one bad batch must not ruin the weights
+        self._stepper.step()
         self.done += 1
-        return losses["loss"]
+        return dict(zip(losses, torch.stack(list(losses.values())).tolist()))
 
-    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        if not torch.nn.utils.clip_grad_norm_(self.parameters(), _MAX_GRADIENT, foreach=True).isfinite():
-            self.zero_grad(set_to_none=True)  # one bad batch must not ruin the weights
+
+class _ClipLosses(nn.Module):
+    """Mixed precision and gradient averaging wrap a module's `forward`."""
+
+    def __init__(self, network: Network, settings: Settings) -> None:
+        super().__init__()
+        self.network, self.settings = network, settings
+
+    def forward(self, clip: Iterator[Example]) -> dict[str, Tensor]:
+        losses = clip_losses(self.network, list(clip), self.settings.encode_history)
+        return {**losses, "loss": torch.stack(list(losses.values())).sum()}

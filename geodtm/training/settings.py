@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
+from typing import Annotated, Any, Literal
 
 import torch
+from pydantic import Field, field_validator
 
-from geodtm.config import Config, construct
-from geodtm.errors import InputError, unknown
+from geodtm import config
+from geodtm.errors import unknown
 from geodtm.evaluation.noise import PoseNoise
+from geodtm.evaluation.runner import PROTOCOLS
 from geodtm.training.soap import Soap
 
 # The share of the learning rate, given the share of the run that is done.
@@ -26,48 +28,47 @@ OPTIMISERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
 }
 
 
-@dataclass(frozen=True)
-class WindowSettings:
-    pixels: int
-    radius: float
+_Steps = Annotated[int, Field(ge=1, le=10**9)]
 
 
-@dataclass(frozen=True)
-class Settings:
-    steps: int
-    batch: int
-    frames: int
-    max_gap: int
-    optimiser: str
-    learning_rate: float
-    schedule: str
-    weight_decay: float
-    colour_jitter: float
-    crop: Config
+class WindowSettings(config.Settings):
+    pixels: Annotated[int, Field(ge=8, le=4096)]
+    radius: Annotated[float, Field(gt=0, le=100)]
+
+
+class Settings(config.Settings):
+    """A new field needs a default, as runs resume under the settings that they stored."""
+
+    steps: _Steps
+    batch: Annotated[int, Field(ge=1, le=4096)]
+    frames: Annotated[int, Field(ge=2, le=256)]
+    max_gap: Annotated[int, Field(ge=1, le=1000)]
+    optimiser: Literal["adamw", "soap"]
+    learning_rate: Annotated[float, Field(ge=0, le=10)]
+    schedule: Literal["constant", "cosine", "halving"]
+    weight_decay: Annotated[float, Field(ge=0, le=10)]
+    colour_jitter: Annotated[float, Field(ge=0, le=5)]
+    crop: dict[str, Any]
     window: WindowSettings
     box_noise: PoseNoise
     start_noise: PoseNoise
     prior_noise: PoseNoise
     history_noise: PoseNoise
-    start_share: float
+    start_share: Annotated[float, Field(ge=0, le=1)]
     encode_history: bool
-    validate_every: int
-    validation_clips: int
+    validate_every: _Steps
+    validation_clips: Annotated[int, Field(ge=1, le=10**6)]
     validation_protocol: str
-    validation_overrides: list[str]
-    checkpoint_every: int
+    validation_overrides: Annotated[list[str], Field(max_length=100)]
+    checkpoint_every: _Steps
 
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if self.__annotations__[name] == "int" and value < (least := 2 if name == "frames" else 1):
-                raise InputError(f"'training.{name}' is {value}, but must be at least {least}.")
-        if self.schedule not in SCHEDULES:
-            raise unknown("training.schedule", self.schedule, SCHEDULES)
-        if self.optimiser not in OPTIMISERS:
-            raise unknown("training.optimiser", self.optimiser, OPTIMISERS)
+    @field_validator("validation_protocol")
+    @classmethod
+    def _known_protocol(cls, name: str) -> str:
+        if name not in PROTOCOLS:
+            raise unknown("training.validation_protocol", name, PROTOCOLS)
+        return name
 
     @classmethod
-    def from_config(cls, block: Config) -> Settings:
-        kinds = {key: PoseNoise for key in block if key.endswith("_noise")} | {"window": WindowSettings}
-        nested = {key: construct(f"training.{key}", kind, block[key]) for key, kind in kinds.items() if key in block}
-        return construct("training", cls, {**block, **nested})
+    def from_config(cls, block: config.Config) -> Settings:
+        return config.construct("training", cls, block)

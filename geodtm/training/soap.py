@@ -26,25 +26,20 @@ class Soap(torch.optim.Optimizer):
         loss = None if closure is None else closure()
         with torch.no_grad():
             for group in self.param_groups:
-                if weights := [weight for weight in group["params"] if weight.grad is not None]:
-                    self._update(weights, group["lr"], group["weight_decay"])
+                for weight in group["params"]:
+                    if weight.grad is not None:
+                        _update(weight, self.state[weight], group["lr"], group["weight_decay"])
         return loss
 
-    def _update(self, weights: list[Tensor], rate: float, decay: float) -> None:
-        states = [self.state[weight] for weight in weights]
-        gradients = [_observe(weight, state) for weight, state in zip(weights, states)]
-        means, squares = ([state[key] for state in states] for key in ("mean", "square"))
-        torch._foreach_lerp_(means, gradients, 1 - _MOMENTUM)
-        torch._foreach_mul_(squares, _MEMORY)
-        torch._foreach_addcmul_(squares, gradients, gradients, 1 - _MEMORY)
-        spreads = torch._foreach_sqrt(squares)
-        torch._foreach_add_(spreads, 1e-9)
-        torch._foreach_mul_(weights, 1 - rate * decay)
-        for weight, state, change in zip(weights, states, torch._foreach_div(means, spreads)):
-            if "rows" in state:
-                change = (state["row_basis"] @ change @ state["column_basis"].T).view(weight.shape)
-            steps = float(state["step"])
-            weight.sub_(change, alpha=rate * (1 - _MEMORY**steps) ** 0.5 / (1 - _MOMENTUM**steps))
+
+def _update(weight: Tensor, state: dict[str, Tensor], rate: float, decay: float) -> None:
+    gradient, steps = _observe(weight, state), float(state["step"])
+    state["mean"].lerp_(gradient, 1 - _MOMENTUM)
+    state["square"].mul_(_MEMORY).addcmul_(gradient, gradient, value=1 - _MEMORY)
+    change = state["mean"] / state["square"].sqrt().add_(1e-9)
+    if "rows" in state:
+        change = (state["row_basis"] @ change @ state["column_basis"].T).view(weight.shape)
+    weight.mul_(1 - rate * decay).sub_(change, alpha=rate * (1 - _MEMORY**steps) ** 0.5 / (1 - _MOMENTUM**steps))
 
 
 def _observe(weight: Tensor, state: dict[str, Tensor]) -> Tensor:
@@ -70,7 +65,7 @@ def _observe(weight: Tensor, state: dict[str, Tensor]) -> Tensor:
 
 
 def _eigenbasis(covariance: Tensor) -> Tensor:
-    # Dead units leave many equal eigenvalues, on which the solver may not converge; the ramp parts them.
+    # Dead units leave many equal eigenvalues, on which the solver may not converge; the ramp separates them.
     scaled = covariance.double() / (covariance.trace() + 1e-30)
     ramp = torch.linspace(1e-12, 2e-12, len(scaled), dtype=scaled.dtype, device=scaled.device)
     return torch.linalg.eigh(scaled + ramp.diag())[1].to(covariance.dtype).contiguous()

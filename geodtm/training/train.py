@@ -2,37 +2,39 @@
 
 from __future__ import annotations
 
-import logging
-import os
-import shlex
-import warnings
 from collections import abc
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import torch
-from lightning.pytorch import Trainer
-from torch.utils.data import DataLoader
 
-from geodtm.config import build, compose, recompose, resolve
+from geodtm.config import Config, build, compose, flatten, recompose, resolve, to_yaml
 from geodtm.data.discovery import open_training_splits
 from geodtm.data.options import ReadOptions, split_overrides
 from geodtm.errors import InputError
 from geodtm.evaluation import evaluate
-from geodtm.parallel import torch_threads, usable_cores
+from geodtm.outputs.folder import data_folders, output_folder
+from geodtm.outputs.messages import warnings_of
+from geodtm.parallel import World, torch_threads
 from geodtm.records import Sequence
 from geodtm.stages import Cropper
-from geodtm.stages.records import Example
 from geodtm.tracking import Tracker
+from geodtm.tracking.migrations import migrated
 from geodtm.tracking.pipeline import Pipeline
-from geodtm.tracking.weights import find_weights, load_weights, read_header
+from geodtm.tracking.weights import check_stages_known, find_weights, load_weights, read_header
 from geodtm.training.clips import ClipBatches
-from geodtm.training.learner import Learner
+from geodtm.training.guest import own_device_state, own_global_state, seed_torch
+from geodtm.training.learner import Learner, precision_for
+from geodtm.training.loader import loading, share_cores
 from geodtm.training.monitor import Monitor
-from geodtm.training.run_folder import RunFolder
+from geodtm.training.resuming import check_same_data, command_line, describe_data, is_migrated, resumed_config
+from geodtm.training.run_folder import CHECKPOINT_FILE, RUN_FILES, RunFolder, checkpoint_header
 from geodtm.training.settings import Settings
 from geodtm.training.windows import store_windows
 
 
+@own_global_state()
 def train(
     data: Path,
     pipeline: str | Path,
@@ -41,25 +43,86 @@ def train(
     seed: int = 0,
     cache: Path | None = None,
     overrides: abc.Sequence[str] = (),
+    workers: int | None = None,
+    warn: abc.Callable[[str], None] = print,
 ) -> dict[str, float]:
     """Train on the `train` split of `data`, or carry on from the checkpoint in `out`; return the last row of the log.
 
-    With `weights=...` among the overrides, a new run starts from those weights.
+    With `weights=...` among the overrides, a new run starts from those weights. `workers` processes make the batches.
     """
-    overrides, data_overrides = split_overrides(overrides)
-    config = compose("pipelines", pipeline, [f"seed={seed}", *overrides])
+    world, cache = World.from_environment(), cache or out / "cache"
+    own, data_overrides = split_overrides(overrides)
+    splits = open_training_splits(data, ReadOptions(cache=cache, overrides=data_overrides))
+    with ExitStack() as stack:
+        if world.rank == 0:
+            inputs = [Path(pipeline), *data_folders([*splits[0], *splits[1]])]
+            results = stack.enter_context(output_folder(out, "train", RUN_FILES, inputs, overwrite=True))
+        earlier = checkpoint_header(out)
+        config = _config(pipeline, [f"seed={seed}", *own], out, earlier)
+        settings = Settings.from_config(resolve(config)["training"])
+        training_set, validation_set = (_having(category, part, data) for part in splits)
+        about: dict[str, Any] = {
+            "command": command_line(data, pipeline, out, category, seed, [*own, *data_overrides]),
+            "data": describe_data(training_set, validation_set, category),
+        }
+        if earlier:
+            check_same_data(out, earlier, about["data"])
+            about["migrated"] = is_migrated(earlier)
+        start = None if config["weights"] is None else find_weights(config, pipeline, own)[0]
+        stages = _stages(config, training_set, category, start, earlier)
+        judged = Pipeline(recompose("pipelines", stages.config, settings.validation_overrides), stages.categories)
+        judged.network = judged.network and stages.network
+        assert stages.network is not None
+
+        fabric = stack.enter_context(world.joined(stages.device, precision_for(stages.device)))
+        stack.enter_context(own_device_state(fabric.device))
+        judged.device = fabric.device
+        learner = Learner(stages.network.to(fabric.device), settings, stages.seed, fabric)
+        folder = RunFolder(out, config, {**about, "categories": stages.categories})
+        if earlier:
+            folder.resume(learner, earlier)
+        order = range(learner.done * world.size + world.rank, settings.steps * world.size, world.size)
+        clips: abc.Iterable = ()
+        if world.rank == 0:
+            for line in warnings_of([*training_set, *validation_set]):
+                warn(line)
+        if order:
+            tracks = store_windows(training_set, settings.window, cache, category)
+            cropper = build("crop", {**resolve(config)["crop"], **settings.crop}, Cropper, ops=stages.config["ops"])
+            workers, threads = share_cores(fabric.device, stages.is_small, world, workers)
+            stack.enter_context(torch_threads(threads))
+            clips = stack.enter_context(loading(ClipBatches(tracks, cropper, settings, stages.seed), order, workers))
+        if world.rank == 0:
+            results.begin(clear=False)
+        validation_set = validation_set[: settings.validation_clips]
+        Monitor(learner, folder, lambda: _validate(learner, judged, validation_set, category)).run(clips)
+    return folder.log[-1]
+
+
+def _config(pipeline: str | Path, overrides: list[str], out: Path, earlier: dict[str, Any] | None) -> Config:
+    if earlier is None:
+        config = compose("pipelines", pipeline, overrides, migrated)
+    else:
+        config = resumed_config(out, earlier, pipeline, overrides)
+        # A checkpoint is data, so it may name only geodtm's stages and those that the user names now.
+        named = " ".join([*overrides, to_yaml(compose("pipelines", pipeline)) if Path(pipeline).suffix else ""])
+        leaves = flatten(resolve(config))
+        check_stages_known(out / CHECKPOINT_FILE, {key: one for key, one in leaves.items() if str(one) not in named})
     if config.get("head") is None or config.get("training") is None:
         raise InputError(f"The pipeline '{pipeline}' has nothing to train: it lacks a head or a `training` block.")
-    settings, cache = Settings.from_config(resolve(config)["training"]), cache or out / "cache"
-    options = ReadOptions(cache=cache, overrides=data_overrides)
-    training_set, validation_set = (_having(category, part, data) for part in open_training_splits(data, options))
-    objects = [track for sequence in training_set for track in sequence.objects if category in (None, track.category)]
-    categories = dict(sorted({track.category: track.symmetry_axis for track in objects if track.category}.items()))
-    start = None if config["weights"] is None else find_weights(config, pipeline, overrides)[0]
+    return config
 
-    torch.manual_seed(seed)
+
+def _stages(
+    config: Config, sequences: list[Sequence], category: str | None, start: Path | None, earlier: dict[str, Any] | None
+) -> Pipeline:
+    """With the weights of `start`, or else new ones. A stored network keeps the categories that it was built for."""
+    objects = [track for sequence in sequences for track in sequence.objects if category in (None, track.category)]
+    categories = dict(sorted({track.category: track.symmetry_axis for track in objects if track.category}.items()))
+    header = read_header(start) if start else earlier
     on_cpu = {"ops": "fused"} if not isinstance(config["ops"], str) and config["device"] == "cpu" else {}
-    stages = Pipeline({**config, **on_cpu}, read_header(start)["categories"] if start else categories)
+    seed_torch(config["seed"] if isinstance(config["seed"], int) else 0, torch.device("cpu"))
+    stages = Pipeline({**config, **on_cpu}, header["categories"] if header else categories)
     assert stages.network is not None
     if stages.category_use == "separate" and len(categories) > 1:
         raise InputError(
@@ -69,46 +132,14 @@ def train(
         stages.known_category(name)
     if start:
         load_weights(stages.network, start)
-    words = ["--seed", str(seed), *(["--category", category] if category else []), *overrides, *data_overrides]
-    about = {
-        "command": shlex.join(
-            ["geodtm", "train", data.name, "--pipeline", Path(pipeline).name, "--out", out.name, *words]
-        ),
-        "categories": stages.categories,
-        "data": {"sequences": len(training_set), "objects": len(objects), "category": category},
-    }
-    learner, folder = Learner(stages.network, settings, stages.seed), RunFolder(out, config, about)
-    folder.resume(learner)
-    if learner.done >= settings.steps:
-        folder.save(learner)
-        return folder.log[-1]
+    return stages
 
-    judged = Pipeline(recompose("pipelines", stages.config, settings.validation_overrides), stages.categories)
-    judged.network = judged.network and stages.network
 
-    def validate() -> dict[str, float]:
-        learner.eval()
-        judged.device = learner.device
-        report = evaluate(
-            lambda: Tracker(judged),
-            validation_set[: settings.validation_clips],
-            settings.validation_protocol,
-            0,
-            category,
-        )
-        learner.train()
-        return report.overall
-
-    tracks = store_windows(training_set, settings.window, cache, category)
-    cropper = build("crop", {**resolve(config)["crop"], **settings.crop}, Cropper, ops=stages.config["ops"])
-    _fit(
-        learner,
-        ClipBatches(tracks, cropper, settings, stages.seed),
-        Monitor(learner, folder, validate),
-        stages.device,
-        stages.is_small,
-    )
-    return folder.log[-1]
+def _validate(learner: Learner, judged: Pipeline, sequences: list[Sequence], category: str | None) -> dict[str, float]:
+    learner.network.eval()
+    report = evaluate(lambda: Tracker(judged), sequences, learner.settings.validation_protocol, 0, category)
+    learner.network.train()
+    return report.overall
 
 
 def _having(category: str | None, sequences: list[Sequence], data: Path) -> list[Sequence]:
@@ -118,43 +149,3 @@ def _having(category: str | None, sequences: list[Sequence], data: Path) -> list
         kind = f"of the category '{category}', only {found}" if category else "with true poses"
         raise InputError(f"The train or val split of {data} has no objects {kind}.")
     return wanted
-
-
-def _as_arrays(clip: list[Example]) -> list[Example]:
-    """Arrays leave a worker through its pipe, whereas each tensor would take a shared-memory file."""
-    return [example.converted(torch.Tensor.numpy) for example in clip]
-
-
-def _fit(learner: Learner, batches: ClipBatches, monitor: Monitor, device: torch.device, is_small: bool) -> None:
-    """Under `torchrun`, each process takes its own batches and the gradients are averaged."""
-    logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
-    processes, rank = int(os.environ.get("WORLD_SIZE", 1)), int(os.environ.get("RANK", 0))
-    local = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    on_gpu = device.type == "cuda"
-    # On a CPU, a core is better spent on making batches than on a second thread, which slows a small network.
-    threads = torch.get_num_threads()
-    workers = min(8, usable_cores() // local - 1) if on_gpu else int(is_small and threads > 1)
-    order = range(learner.done * processes + rank, learner.settings.steps * processes, processes)
-    loader = DataLoader(batches, batch_size=None, sampler=order, num_workers=max(0, workers), collate_fn=_as_arrays)
-    with warnings.catch_warnings(), torch_threads(threads if on_gpu else threads - workers):
-        warnings.filterwarnings("ignore", module="lightning")
-        trainer = Trainer(
-            accelerator=device.type,
-            devices=[device.index or 0] if on_gpu and processes == 1 else local,
-            num_nodes=processes // local,
-            strategy="ddp_find_unused_parameters_true" if processes > 1 else "auto",
-            precision=("bf16-mixed" if torch.cuda.is_bf16_supported() else "16-mixed") if on_gpu else "32-true",
-            max_epochs=1,
-            callbacks=[monitor],
-            use_distributed_sampler=False,
-            logger=False,
-            enable_checkpointing=False,
-            enable_model_summary=False,
-            enable_progress_bar=False,
-        )
-        trainer.fit(learner, loader)
-    if trainer.interrupted:
-        raise KeyboardInterrupt
-    if torch.distributed.is_initialized():
-        torch.distributed.barrier()
-        torch.distributed.destroy_process_group()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import math
-import os
 from collections.abc import Iterator
 from collections.abc import Sequence as Items
 from contextlib import contextmanager
@@ -19,7 +18,7 @@ from safetensors.numpy import save
 from geodtm.errors import check_shape
 from geodtm.files import fingerprint, reading, replacing
 from geodtm.geometry.cameras import ball_window, window_intrinsics
-from geodtm.parallel import run_jobs
+from geodtm.parallel import World, run_jobs
 from geodtm.records import Frame, ObjectTrack, Sequence
 from geodtm.training.settings import WindowSettings
 
@@ -69,7 +68,8 @@ def store_windows(
             wanted.append((sequence, numbers, file))
             jobs += [] if file.exists() else [(sequence, settings, file)]
     # The processes of a distributed run start at different places, and so share the work.
-    first = len(jobs) * int(os.environ.get("RANK", 0)) // int(os.environ.get("WORLD_SIZE", 1))
+    world = World.from_environment()
+    first = len(jobs) * world.rank // world.size
     run_jobs(_store_sequence, jobs[first:] + jobs[:first], "Storing crops", None)
     tracks = []
     for sequence, numbers, file in wanted:

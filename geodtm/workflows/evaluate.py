@@ -68,7 +68,7 @@ def evaluate_dataset(
         else:
             settings = [f"seed={seed}", *overrides]
             if world.size > 1:
-                device = torch.device("cuda" if "device=cuda" in overrides else "cpu")
+                device = torch.device("cuda" if any(item.startswith("device=cuda") for item in overrides) else "cpu")
                 settings.append(f"device={stack.enter_context(world.joined(device)).device}")
             make_tracker = partial(_ByCategory, str(pipeline), tuple(settings), uuid4())
             if workers is None:

@@ -16,6 +16,7 @@ from geodtm.errors import InputError
 from geodtm.files import write_json, write_text
 from geodtm.optional import import_rerun
 from geodtm.outputs.folder import data_folders, output_folder
+from geodtm.outputs.messages import warnings_of
 from geodtm.outputs.rerun_log import RerunLog
 from geodtm.outputs.track import (
     CONFIG_FILE,
@@ -45,7 +46,6 @@ _USUAL_RATE = 30.0
 class TrackSummary:
     frames: int = 0
     lost: dict[str, int] = field(default_factory=dict)  # frames, for each object
-    starts: dict[str, Estimate] = field(default_factory=dict)  # each object's first estimate
     unreadable: int = 0
     masked: bool = False  # whether the recording's masks were used
     step_ms: float = 0.0  # the median time of `Tracker.step`
@@ -71,10 +71,12 @@ def track_sequence(
     overwrite: bool = False,
     inputs: abc.Iterable[Path] = (),
     warn: abc.Callable[[str], None] = print,
+    on_start: abc.Callable[[str, Estimate], None] = lambda *_: None,
 ) -> TrackSummary:
     """Write each subject's results to `out`, or with several to `out/<name>`. An unreadable frame counts as lost.
 
     `inputs` are the files, besides the recording, that the run was made from. They are never replaced.
+    `on_start` gets each subject's name and first estimate.
     """
     folders = [""] if len(subjects) == 1 else [subject.name for subject in subjects]
     names = [Path(name) for name in (RUN_FILE, CONFIG_FILE, *[VIDEO_FILE] * video, *[RERUN_FILE] * rerun)]
@@ -83,9 +85,13 @@ def track_sequence(
     if rerun:
         import_rerun()
     with output_folder(out, "track", names, [*inputs, *data_folders([sequence])], overwrite) as results:
+        for line in warnings_of([sequence]):
+            warn(line)
         followed = [_start(tracker.spawn(), sequence, subject, folder) for subject, folder in zip(subjects, folders)]
         results.begin()  # earlier results go only now that the start has proved usable
         _describe_run(out, tracker, sequence, followed)
+        for one in followed:
+            on_start(one.subject.name, one.estimate)
         return _follow(sequence, followed, out, video, rerun, warn)
 
 
@@ -94,7 +100,6 @@ def _follow(
 ) -> TrackSummary:
     writers = [TrackWriter(out / one.folder) for one in followed]
     summary = TrackSummary(lost={one.subject.name: 0 for one in followed}, masked=any(one.mask_id for one in followed))
-    summary.starts = {one.subject.name: one.estimate for one in followed}
     begin, seconds = min(one.subject.first for one in followed), []
     clock, rate = 0.0, _frame_rate(sequence, begin)
     with ExitStack() as stack:

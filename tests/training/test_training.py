@@ -99,15 +99,15 @@ def test_a_killed_run_resumes_to_the_same_weights_without_unpickling(tabletop, t
         )
 
     cli(*arguments("whole"))
-    step = Learner.training_step
+    step = Learner.step
 
-    def failing(self, clip, index):
+    def failing(self, clip):
         if self.done == 3:
             raise OSError("the machine went down")
-        return step(self, clip, index)
+        return step(self, clip)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Learner, "training_step", failing)
+        patch.setattr(Learner, "step", failing)
         cli(*arguments("broken"), status=2)
     assert read_header(tmp_path / "broken/weights.safetensors")["step"] == 2
     monkeypatch.delattr("torch.load")
