@@ -27,7 +27,7 @@ def stopping_on_signals() -> Iterator[None]:
     report_unraisable = sys.unraisablehook
 
     def stop(number: int, _: object) -> None:
-        cleaning_up = received and sys.exc_info()[1] is not None
+        cleaning_up = bool(received) and sys.exc_info()[1] is not None
         received.append(number)
         if not cleaning_up:
             raise Stopped(number)
