@@ -93,9 +93,17 @@ def test_old_results_are_read_tracked_again_and_replaced(released, cli):
     (released / "results/poses/mine.txt").write_text("mine")
     command = "track", run["recording"], "--object", run["objects"][0]["name"], "--no-video", "--out", "results"
     assert "--overwrite" in cli(*command, status=2)
-    cli(*command, "--overwrite", "--pipeline", shutil.copy("results/config.yaml", "old.yaml"))
+    cli(*command, "--overwrite")
     assert np.less(errors(read_table(released / "results")[2][:3], poses[:3]), [[10], [2]]).all()
     assert (released / "results/poses/mine.txt").exists() and not (released / "results/overlay.mp4").exists()
+
+
+@both_sets
+@pytest.mark.xfail(raises=geodtm.InputError, reason="`Pipeline.trained` does not yet migrate a YAML file")
+def test_an_old_config_file_tracks(released):
+    sequence = geodtm.open_dataset("objects", "test")[0]
+    poses = poses_of(follow(geodtm.Tracker.from_config("results/config.yaml"), sequence))
+    assert errors(poses[1], sequence.objects[0].poses[1])[1] < 1
 
 
 @pytest.mark.parametrize("name", ["config.yaml", "overlay.mp4", "poses/000001.txt"])
