@@ -12,8 +12,9 @@ if TYPE_CHECKING:
     from geodtm.dtm import DTM, FrameFeatures, History
     from geodtm.errors import InputError
     from geodtm.evaluation import evaluate
+    from geodtm.mapping import ObjectModel
     from geodtm.records import Estimate, Frame
-    from geodtm.tracking import Tracker
+    from geodtm.tracking import Scene, Tracker
     from geodtm.visualization import draw
 
 __version__ = "0.1.0"
@@ -24,6 +25,8 @@ __all__ = [
     "FrameFeatures",
     "History",
     "InputError",
+    "ObjectModel",
+    "Scene",
     "Tracker",
     "draw",
     "evaluate",
@@ -37,6 +40,8 @@ _HOMES = {
     "FrameFeatures": "dtm",
     "History": "dtm",
     "InputError": "errors",
+    "ObjectModel": "mapping",
+    "Scene": "tracking",
     "Tracker": "tracking",
     "draw": "visualization",
     "evaluate": "evaluation",

@@ -12,9 +12,11 @@ import numpy as np
 
 from geodtm.errors import InputError
 from geodtm.geometry.cameras import as_intrinsics
+from geodtm.geometry.poses import as_rigid, inverse
 from geodtm.pictures import as_array, as_depth, as_rgb
 
 START_VISIBILITY = 0.3
+USUAL_RATE = 30.0  # frames a second, where a video has no times
 
 
 class Frame:
@@ -26,13 +28,19 @@ class Frame:
             and infinite values are missing.
         intrinsics: (3, 3), in pixels of `rgb`.
         timestamp: seconds. With timestamps, the motion prior allows for dropped frames.
+        camera_from_world: (4, 4), if the camera's pose is known. It replaces odometry.
     """
 
-    def __init__(self, rgb: Any, depth: Any, intrinsics: Any, timestamp: float | None = None) -> None:
+    def __init__(
+        self, rgb: Any, depth: Any, intrinsics: Any, timestamp: float | None = None, camera_from_world: Any = None
+    ) -> None:
         self.rgb = as_rgb(rgb)
         self.depth = as_depth(depth, self.rgb.shape)
         self.intrinsics = as_intrinsics("intrinsics", as_array(intrinsics))
         self.timestamp = timestamp
+        self.camera_from_world = (
+            None if camera_from_world is None else as_rigid("camera_from_world", as_array(camera_from_world))
+        )
 
 
 @dataclass(frozen=True)
@@ -44,6 +52,10 @@ class Estimate:
         size: the box's edges (3,) in metres.
         confidence: from 0 to 1, how likely the pose is to be within 10° and 10 cm.
         object_from_box: where the box lies in the object's frame; None if it is centred on the origin.
+        world_from_object: (4, 4), or None while the camera's pose is unknown. While lost, the last trusted one.
+        velocity: (6,) along the world's axes, per second: that of the object's origin, then the angular velocity.
+            It is zero on a first frame and while lost, and None when `world_from_object` is.
+        covariance: (6, 6), of a twist of the pose in the object's frame; None if the pipeline has none.
     """
 
     pose: np.ndarray
@@ -51,6 +63,13 @@ class Estimate:
     status: Literal["tracked", "lost"] = "tracked"
     confidence: float = 1.0
     object_from_box: np.ndarray | None = None
+    world_from_object: np.ndarray | None = None
+    velocity: np.ndarray | None = None
+    covariance: np.ndarray | None = None
+
+    @property
+    def camera_from_box(self) -> np.ndarray:
+        return self.pose if self.object_from_box is None else self.pose @ self.object_from_box
 
 
 @dataclass(frozen=True)
@@ -78,11 +97,7 @@ class ObjectTrack:
 
     def object_pose(self, index: int) -> np.ndarray:
         """`camera_from_object` in the data's own object frame."""
-        return (
-            self.poses[index]
-            if self.object_from_box is None
-            else self.poses[index] @ np.linalg.inv(self.object_from_box)
-        )
+        return self.poses[index] if self.object_from_box is None else self.poses[index] @ inverse(self.object_from_box)
 
     @property
     def known(self) -> np.ndarray:

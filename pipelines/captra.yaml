@@ -3,6 +3,7 @@ defaults:
   - base/slots
   - _self_
   - size: small
+  - camera: null
   - motion: translation
   - crop: ball
   - encoder: pointnet2

@@ -2,6 +2,7 @@
 defaults:
   - base/slots
   - _self_
+  - camera: null
   - motion: none
   - refinement: none
 

@@ -2,6 +2,7 @@
 defaults:
   - base/slots
   - _self_
+  - camera: odometry
   - motion: odometry
   - crop: box
   - encoder: light
@@ -17,4 +18,6 @@ branches:
     temporal: ${temporal}
 
 loop:
-  lost_below: 0.1 # an object that is seen never gets less; raise it to lose doubtful poses too
+  lost_below: 0 # an object is lost when it is not seen; raise this to lose doubtful poses too
+
+ops: fused

@@ -17,7 +17,7 @@ import geodtm
 from geodtm.evaluation.metrics import frame_error
 from geodtm.evaluation.runner import start_frames
 from geodtm.records import Sequence
-from geodtm.stages.confidence import Cues
+from geodtm.stages.realtime.confidence import Cues
 
 _BINS = np.array([0, 0.5, 0.7, 0.8, 0.9, 0.95, 1.001])
 _RIDGE = 3.0  # a clip's frames are far from independent, so the fit needs more restraint than their number suggests
@@ -25,9 +25,7 @@ _RIDGE = 3.0  # a clip's frames are far from independent, so the fit needs more 
 
 def observed(tracker: geodtm.Tracker, clips: list[Sequence]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Of each frame that is reported as tracked: the cues, the confidence, and whether the pose is right."""
-    refinement, latest, rows = tracker.pipeline.refinement, [], []
-    judge = refinement.confidence
-    refinement.confidence = lambda cues: latest.append(cues) or judge(cues)
+    rows = []
     for clip in clips:
         for truth, first in start_frames(clip, None):
             tracker.start(
@@ -37,7 +35,11 @@ def observed(tracker: geodtm.Tracker, clips: list[Sequence]) -> tuple[np.ndarray
                 estimate = tracker.step(clip.frame(index))
                 if estimate.status == "tracked" and truth.known[index]:
                     rows.append(
-                        (latest[-1], estimate.confidence, frame_error("", "", index, truth, estimate).within(10))
+                        (
+                            tracker.track.refinement.cues,
+                            estimate.confidence,
+                            frame_error("", "", index, truth, estimate).within(10),
+                        )
                     )
     return tuple(map(np.array, zip(*rows)))
 

@@ -37,6 +37,14 @@ def turn_between(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.
     return axis, np.arctan2(np.sqrt(np.square(axis).sum(axis=-1)), (relative[..., ::4].sum(axis=-1) - 1) / 2)
 
 
+def inverse(pose: np.ndarray) -> np.ndarray:
+    """The inverse of rigid poses (..., 4, 4)."""
+    inverted = np.array(pose, float)
+    inverted[..., :3, :3] = pose[..., :3, :3].swapaxes(-1, -2)
+    inverted[..., :3, 3:] = -inverted[..., :3, :3] @ pose[..., :3, 3:]
+    return inverted
+
+
 def transform(b_from_a: np.ndarray, points_a: np.ndarray) -> np.ndarray:
     return points_a @ b_from_a[:3, :3].T + b_from_a[:3, 3]
 

@@ -1,11 +1,12 @@
 """The interchangeable parts of a tracker. To write your own, subclass one of these and name it in YAML."""
 
 from geodtm.dtm import Temporal
-from geodtm.stages.base import Cropper, Encoder, Head, Motion, Refinement
-from geodtm.stages.records import BranchOutput, Crop, Observation, Prediction, Prior, Proposal, Target, Truth
+from geodtm.stages.base import Camera, Cropper, Encoder, Head, Motion, Refinement
+from geodtm.stages.records import BranchOutput, Crop, Observation, Prediction, Prior, Proposal, Refined, Target, Truth
 
 __all__ = [
     "BranchOutput",
+    "Camera",
     "Crop",
     "Cropper",
     "Encoder",
@@ -15,6 +16,7 @@ __all__ = [
     "Prediction",
     "Prior",
     "Proposal",
+    "Refined",
     "Refinement",
     "Target",
     "Temporal",

@@ -14,12 +14,27 @@ import numpy as np
 from torch import Tensor, nn
 
 from geodtm.dtm import FrameFeatures
+from geodtm.mapping import ObjectModel
 from geodtm.records import Frame
-from geodtm.stages.records import BranchOutput, Crop, Example, Observation, Prediction, Prior, Proposal, Target
+from geodtm.stages.records import BranchOutput, Crop, Example, Observation, Prediction, Prior, Proposal, Refined, Target
+
+
+class Camera:
+    """Follows the camera, once a frame for all objects. This base cannot. The world is the first frame's camera."""
+
+    def start(self, frame: Frame) -> Any:
+        return None
+
+    def follow(self, frame: Frame, targets: Sequence[Target], state: Any) -> np.ndarray | None:
+        """`camera_from_world`, or None if the frame does not tell. `targets` are the objects, as last seen."""
+        return None
 
 
 class Motion:
-    """Says where to look in a new frame. This base expects the last trusted pose."""
+    """Says where to look in a new frame. This base expects the last trusted pose.
+
+    Here and in the refinement, `frame.camera_from_world` holds the camera's pose if that is given or was followed.
+    """
 
     def start(self, frame: Frame, target: Target) -> Any:
         return [target.pose]
@@ -91,13 +106,21 @@ class Refinement:
 
     def refine(
         self, frame: Frame, observation: Observation, prediction: Prediction, state: Any
-    ) -> tuple[np.ndarray, float]:
+    ) -> Refined | tuple[np.ndarray, float]:
         """The pose, and the confidence in it."""
         return observation.target.pose, observation.confidence
 
     def update(self, frame: Frame, observation: Observation, state: Any) -> None:
         """Called after `refine` with the final estimate, unless the object is lost."""
 
+    def correct(self, frame: Frame, observation: Observation, exact: bool, state: Any) -> Refined:
+        """The user says where the object is: by an `exact` pose, or else by a mask, to which the pose was moved."""
+        return Refined(observation.target.pose, 1.0)
+
+    def model(self, state: Any) -> ObjectModel | None:
+        return None
+
     def surface(self, state: Any) -> np.ndarray:
         """What is remembered of the object's surface (M, 9): points, normals and colours."""
-        return np.empty((0, 9))
+        model = self.model(state)
+        return np.empty((0, 9)) if model is None else model.surface()

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from geodtm.geometry.poses import pose_from, rotation_error, turn, turn_between
+from geodtm.config.limits import Share
+from geodtm.geometry.poses import inverse
+from geodtm.geometry.twists import moved_by, twist_between
 from geodtm.records import Frame
 from geodtm.stages.base import Motion
-from geodtm.stages.odometry import Odometry
 from geodtm.stages.records import Prediction, Target
 
 _LONGEST_GAP = 4.0  # frames, over which a velocity is still carried on
@@ -18,43 +20,43 @@ _ERROR_LEVER = 0.3  # box diagonals of offset that count as much as one radian
 
 
 @dataclass
-class _Course:
+class _Model:
     """The object's pose and velocity in one frame of reference, and how well they have been predicting."""
 
     pose: np.ndarray
     persistence: float
-    spin: bool
-    velocity: np.ndarray = field(default_factory=lambda: np.zeros(6))  # translation and rotation vector, per frame
+    velocity: np.ndarray = field(default_factory=lambda: np.zeros(3))  # per frame
+    angular_velocity: np.ndarray = field(default_factory=lambda: np.zeros(6))  # a twist per frame
     error: float = 0.0
-    measured: np.ndarray | None = None  # the pose in the previous frame, unless it was lost there
-    previous: np.ndarray | None = None
+    previous: np.ndarray | None = None  # the pose in the previous frame, unless it was not measured there
+    measured: bool = True
 
     def advance(self, frames: float) -> None:
-        self.previous, self.measured = self.measured, None
+        self.previous, self.measured = self.pose if self.measured else None, False
         if self.persistence > 0:
-            self.velocity = self.velocity * self.persistence
-            step = self.velocity * frames
-            self.pose = pose_from(turn(step[3:]) @ self.pose[:3, :3], self.pose[:3, 3] + step[:3])
+            self.velocity, self.angular_velocity = (
+                self.persistence * self.velocity,
+                self.persistence * self.angular_velocity,
+            )
+            self.pose = moved_by(self.pose, frames * self.angular_velocity)
+            self.pose[:3, 3] += frames * self.velocity
 
-    def correct(self, pose: np.ndarray, frames: float, diagonal: float) -> None:
-        offset = np.linalg.norm(pose[:3, 3] - self.pose[:3, 3]) / diagonal
-        miss = float(offset + _ERROR_LEVER * rotation_error(pose, self.pose))
-        self.error = _ERROR_MEMORY * self.error + (1 - _ERROR_MEMORY) * miss
-        if self.previous is None:
-            self.velocity = np.zeros(6)
-        elif self.persistence > 0:
-            turned, _ = turn_between(pose, self.previous)
-            self.velocity = np.concatenate([pose[:3, 3] - self.previous[:3, 3], turned * self.spin]) / frames
-        self.pose = self.measured = pose
+    def correct(self, pose: np.ndarray, frames: float, diagonal: float, spin: bool) -> None:
+        miss = twist_between(self.pose, pose).tolist()
+        error = math.hypot(*miss[:3]) / diagonal + _ERROR_LEVER * math.hypot(*miss[3:])
+        self.error += (1 - _ERROR_MEMORY) * (error - self.error)
+        previous = pose if self.previous is None else self.previous
+        self.velocity = (pose[:3, 3] - previous[:3, 3]) / frames
+        self.angular_velocity[3:] = twist_between(previous, pose)[3:] * (spin / frames)
+        self.pose, self.measured = pose, True
 
 
 @dataclass
 class _State:
-    in_camera: _Course
-    in_world: list[_Course]
-    odometry: Odometry | None
-    target: Target
+    in_camera: _Model
     timestamp: float | None
+    in_world: list[_Model] = field(default_factory=list)
+    camera_from_world: np.ndarray | None = None
     period: float | None = None
     frames: float = 1.0  # how many usual periods the latest step took
 
@@ -62,39 +64,41 @@ class _State:
 class VelocityMotion(Motion):
     """A fading constant velocity; without `spin`, of translation alone.
 
-    With `odometry`, the camera is followed through the scene too, and three assumptions compete on their recent
-    errors: the object rests in the scene, moves steadily in the scene, or moves steadily before the camera.
+    With `odometry`, the camera's pose is heeded, and three models compete on their recent errors: the object stays
+    where it was in the world, moves steadily in the world, or moves steadily before the camera.
     """
 
-    def __init__(self, persistence: float, odometry: bool = False, spin: bool = True) -> None:
+    def __init__(self, persistence: Share, odometry: bool = False, spin: bool = True) -> None:
         self.persistence, self.odometry, self.spin = persistence, odometry, spin
 
     def start(self, frame: Frame, target: Target) -> _State:
-        in_camera, resting, moving = (
-            _Course(target.pose, persistence, self.spin, measured=target.pose)
-            for persistence in (self.persistence, 0, self.persistence)
-        )
-        odometry = Odometry(frame, target) if self.odometry else None
-        return _State(in_camera, [resting, moving] if odometry else [], odometry, target, frame.timestamp)
+        state = _State(_Model(target.pose, self.persistence), frame.timestamp, [], frame.camera_from_world)
+        self._enter_world(target, state)
+        return state
 
     def predict(self, frame: Frame, state: _State) -> Prediction:
         _keep_time(state, frame.timestamp)
-        for course in (state.in_camera, *state.in_world):
-            course.advance(state.frames)
-        options = [(state.in_camera.error, state.in_camera.pose)]
-        camera = None if state.odometry is None else state.odometry.follow(frame, state.target.at(state.in_camera.pose))
-        if camera is not None:
-            options = [(course.error, camera @ course.pose) for course in state.in_world] + options
+        state.camera_from_world = camera = frame.camera_from_world
+        for model in (state.in_camera, *state.in_world):
+            model.advance(state.frames)
+        options = [] if camera is None else [(model.error, camera @ model.pose) for model in state.in_world]
+        options.append((state.in_camera.error, state.in_camera.pose))
         best, *others = (pose for _, pose in sorted(options, key=lambda option: option[0]))
-        return Prediction(best, others, camera)
+        return Prediction(best, others)
 
     def update(self, target: Target, state: _State) -> None:
-        state.target = target
-        state.in_camera.correct(target.pose, state.frames, target.diagonal)
-        if state.odometry is not None:
-            world_from_object = np.linalg.inv(state.odometry.camera_from_world) @ target.pose
-            for course in state.in_world:
-                course.correct(world_from_object, state.frames, target.diagonal)
+        state.in_camera.correct(target.pose, state.frames, target.diagonal, self.spin)
+        if not state.in_world:
+            self._enter_world(target, state)
+        elif state.camera_from_world is not None:
+            world_from_object = inverse(state.camera_from_world) @ target.pose
+            for model in state.in_world:
+                model.correct(world_from_object, state.frames, target.diagonal, self.spin)
+
+    def _enter_world(self, target: Target, state: _State) -> None:
+        if self.odometry and state.camera_from_world is not None:
+            world_from_object = inverse(state.camera_from_world) @ target.pose
+            state.in_world = [_Model(world_from_object, persistence) for persistence in (0, self.persistence)]
 
 
 def _keep_time(state: _State, timestamp: float | None) -> None:

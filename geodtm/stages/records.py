@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -56,6 +56,8 @@ class Target:
     size: np.ndarray
     symmetric: bool = False
     category: str | None = None
+    fitted: bool = False  # whether the box is geodtm's guess, which may be improved, and not the user's
+    fixed_axes: bool = True  # whether a better box must keep its rotation
 
     @property
     def diagonal(self) -> float:
@@ -134,12 +136,10 @@ class Prediction:
 
     Attributes:
         alternatives: poses under other assumptions, likeliest first.
-        camera_from_world: the camera's own pose, if the model could follow it into this frame.
     """
 
     pose: np.ndarray
     alternatives: list[np.ndarray] = field(default_factory=list)
-    camera_from_world: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -156,3 +156,12 @@ class Observation:
     points: np.ndarray | None = None
     object_probability: np.ndarray | None = None
     mask: np.ndarray | None = None
+
+
+class Refined(NamedTuple):
+    """A refinement's answer. A plain pair of pose and confidence will do in its place."""
+
+    pose: np.ndarray
+    confidence: float
+    covariance: np.ndarray | None = None  # (6, 6), of a twist in the target's frame
+    present: bool = True  # whether the object was seen at all

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated, Literal
 
 import torch
+from pydantic import Field
 
-from geodtm.config import Config, build, compose, construct, recompose, resolve, shipped_folder
+from geodtm.config import Config, Settings, build, compose, construct, recompose, resolve, shipped_folder
+from geodtm.config.limits import Passes, Share
+from geodtm.dtm import KeyframeHistory
 from geodtm.errors import InputError, unknown
 from geodtm.ops import get_ops
-from geodtm.stages import Cropper, Motion, Refinement
+from geodtm.stages import Camera, Cropper, Motion, Refinement
 from geodtm.stages.network import Network
+from geodtm.stages.odometry import Odometry
+from geodtm.tracking.migrations import migrated
+from geodtm.tracking.rollout import Rollout
 from geodtm.tracking.weights import (
     SUFFIX,
     WEIGHTS_FILE,
@@ -24,29 +30,23 @@ from geodtm.tracking.weights import (
 )
 
 _KEYS = (
-    *("motion", "crop", "encoder", "temporal", "branches", "history", "head", "refinement"),
+    *("camera", "motion", "crop", "encoder", "temporal", "branches", "history", "head", "refinement"),
     *("size", "loop", "categories", "ops", "weights", "device", "seed", "training"),
 )
 _CATEGORY_USES = ("ignored", "shared", "separate")
 _SMALL_NETWORK = 500_000  # weights
 
 
-@dataclass(frozen=True)
-class Loop:
+class Loop(Settings):
     """See `pipelines/base/slots.yaml`."""
 
-    passes: int
-    start_passes: int
-    lost_below: float
-    admit: str
+    passes: Passes
+    start_passes: Passes
+    lost_below: Share
+    admit: Literal["tracked", "always"]
     masks: bool
     centred_camera: bool
-
-    def __post_init__(self) -> None:
-        if self.admit not in ("tracked", "always"):
-            raise unknown("loop.admit", self.admit, ["tracked", "always"])
-        if min(self.passes, self.start_passes) < 1:
-            raise InputError("loop.passes and loop.start_passes must be 1 or more.")
+    range_m: tuple[Annotated[float, Field(gt=0)], Annotated[float, Field(gt=0)]]
 
 
 class Pipeline:
@@ -66,13 +66,16 @@ class Pipeline:
         self.seed, self.device = settings["seed"], _device(settings["device"])
         self.loop = construct("loop", Loop, settings["loop"])
         self.motion = build("motion", settings["motion"], Motion)
+        unnamed = Odometry() if getattr(self.motion, "odometry", False) else Camera()
+        self.camera = unnamed if settings["camera"] is None else build("camera", settings["camera"], Camera)
         self.refinement = build("refinement", settings["refinement"], Refinement, ops=settings["ops"])
         self.cropper: Cropper | None = None
         self.network: Network | None = None
         if settings["head"] is not None:
             self.cropper = build("crop", settings["crop"], Cropper, ops=settings["ops"])
             self.network = Network(settings, self.categories).to(self.device)
-            self.network.new_histories()  # so that bad settings fail now, and not at the first frame
+        histories = {} if self.network is None else self.network.new_histories()
+        self.anchors_history = any(isinstance(history, KeyframeHistory) for history in histories.values())
         weights = [] if self.network is None else self.network.parameters()
         self.is_small = sum(weight.numel() for weight in weights) < _SMALL_NETWORK
 
@@ -95,6 +98,10 @@ class Pipeline:
             load_weights(pipeline.network.eval(), path)
             pipeline.family = family
         return family[0]
+
+    @property
+    def rollout(self) -> Rollout | None:
+        return self.network and self.cropper and Rollout(self.network, self.cropper, self.device)
 
     def for_category(self, category: str | None) -> Pipeline:
         """Among the same stages with weights from other data, the one that knows `category`; or else this one."""
@@ -126,11 +133,11 @@ def _config_of(source: str | Path, overrides: Sequence[str]) -> Config:
     path = Path(source)
     if path.suffix != SUFFIX:
         if not names_a_run(source, (shipped_folder("pipelines") / f"{source}.yaml").exists()):
-            return compose("pipelines", source, overrides)
+            return compose("pipelines", source, overrides, migrated, training=False)
         path /= WEIGHTS_FILE
     stored = read_header(path)["config"]
     check_stages_known(path, resolve(stored))
-    return recompose("pipelines", {**stored, "weights": str(path), "device": "cpu"}, overrides)
+    return recompose("pipelines", {**stored, "weights": str(path), "device": "cpu"}, overrides, training=False)
 
 
 def _device(name: str) -> torch.device:

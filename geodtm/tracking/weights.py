@@ -17,7 +17,7 @@ from geodtm.config import Config, check_plain, differences, flatten, resolve, sh
 from geodtm.dtm import History
 from geodtm.errors import InputError, unknown
 from geodtm.files import check_version, reading, replacing
-from geodtm.stages import Cropper, Encoder, Head, Motion, Refinement, Temporal
+from geodtm.stages import Camera, Cropper, Encoder, Head, Motion, Refinement, Temporal
 from geodtm.tracking.migrations import migrated
 
 SUFFIX = ".safetensors"
@@ -103,7 +103,7 @@ def _stored_network(path: Path, modified: int) -> Config:
 
 def check_stages_known(path: Path, settings: Config) -> None:
     """A weights file is data, so it may not make geodtm import anything but its own stages."""
-    bases = (Cropper, Encoder, Head, History, Motion, Refinement, Temporal)
+    bases = (Camera, Cropper, Encoder, Head, History, Motion, Refinement, Temporal)
     known = {f"{kind.__module__}.{kind.__qualname__}" for base in bases for kind in _family(base)}
     for file in shipped_folder("pipelines").rglob("*.yaml"):
         known.update(word for word in file.read_text(encoding="utf-8").split() if word.startswith("geodtm."))

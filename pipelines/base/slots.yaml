@@ -1,6 +1,7 @@
 # @package _global_
 # Every key of a pipeline. The shipped pipelines start from this and fill the slots that they use.
 
+camera: null # follows the camera; without one, odometry runs only if the motion model heeds it
 motion: null
 crop: null
 encoder: null
@@ -20,9 +21,10 @@ loop:
   admit: tracked # which frames enter the history: tracked or always
   masks: true # use the masks that come with later frames
   centred_camera: true # refuse intrinsics whose principal point is far from the middle of the image
+  range_m: [0.05, 4.0] # the working range; a start nearer or further is taken for a wrong unit of depth
 
 categories: ignored # by the network; or shared: one network is told the category; or separate: one for each
-ops: fused # or pytorch3d; null is pytorch3d if installed, except in training on a CPU
+ops: fused # or pytorch3d; of a list, the first that is installed, but training on a CPU takes fused
 weights: null # a shipped name, a file or a run's folder; null finds the shipped weights that fit
 device: cpu
 seed: 0

@@ -1,9 +1,11 @@
-# Alignment with the remembered surface.
-_target_: geodtm.stages.surface_refinement.SurfaceRefinement
+# Registration with a model of the object that is built while tracking.
+_target_: geodtm.stages.realtime.refinement.SurfaceRefinement
 restarts: 12 # poses tried in each frame while the object is lost
+mapping: {}
+registration: {}
+tracking: {}
 calibration: # the confidence's logit; tools/calibrate.py fits it
-  constant: 5.21
-  contradicted: -5.23
-  discoloured: -1.88
-  guessed: -2.38
-  strain: -3.77
+  constant: 9
+  spread: -3
+  unexplained: -4
+  contradicted: -4

@@ -40,7 +40,7 @@ def test_the_learnt_stages_work_alone_and_need_their_own_history(moving_clips):
         follow(tracker, sequence, [sequence.frame(0)])
         follow(donor, other, [other.frame(0)])
         for index in range(1, 8):
-            tracker._track.learnt[1].histories = copy.deepcopy(donor._track.learnt[1].histories)
+            tracker.track.memory.histories = copy.deepcopy(donor.track.memory.histories)
             angles.append(errors(tracker.step(sequence.frame(index)).pose, truth.poses[index], truth.symmetry_axis)[0])
             donor.step(other.frame(index))
     assert np.mean(angles) > 3 * own

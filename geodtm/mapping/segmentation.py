@@ -1,0 +1,135 @@
+"""Which cells of a view show the object: from the network's labels, colour, the model, and space known to be empty."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from geodtm.geometry.vectors import cell_of, load, transformed, untransformed
+from geodtm.jit import kernel, lean
+from geodtm.mapping.keyframes import Keyframe
+from geodtm.mapping.surfels import CONFIRMED
+from geodtm.view import View, depth_noise
+
+# The most that each cue counts, in log odds.
+_LABEL_ODDS, _COLOUR_ODDS, _MODEL_ODDS, _EMPTY_ODDS = 2.5, 3.0, 1.5, 3.0
+_EMPTY_MARGIN = 1.5  # cells, beside the sensor's noise
+_NEAR = 0.35  # box diagonals beyond the box
+
+
+class Labels(NamedTuple):
+    """The network's view: points (N, 3) in camera space, and how likely each is to be the object's."""
+
+    points: np.ndarray
+    probability: np.ndarray
+
+
+def prior_odds(
+    view: View,
+    pose: np.ndarray,
+    camera_from_box: np.ndarray,
+    half_sides: np.ndarray,
+    labels: Labels | None,
+    keyframes: Sequence[Keyframe],
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's log odds before colour is heeded, and its distance outside the box in diagonals (NaN without depth)."""
+    points, probability = labels or (np.zeros((1, 3)), np.full(1, 0.75))
+    columns = np.vstack([points.T, probability]).astype(np.float32)
+    odds, outside = _label_odds(view.points, camera_from_box, half_sides, columns)
+    for keyframe in keyframes:
+        _mark_empty(view.points, pose, keyframe.pose, keyframe.free_depth, keyframe.intrinsics, odds, outside)
+    return odds, outside
+
+
+@kernel
+def object_probability(
+    odds: np.ndarray, outside: np.ndarray, colour_odds: np.ndarray, covered: np.ndarray, normals: np.ndarray
+) -> np.ndarray:
+    """All cues together, averaged a little over neighbours in the box."""
+    summed, probability = np.zeros(odds.shape, np.float32), np.zeros(odds.shape, np.float32)
+    for row in range(len(odds)):
+        for column in range(odds.shape[1]):
+            colour = min(max(colour_odds[row, column], -_COLOUR_ODDS), _COLOUR_ODDS)
+            summed[row, column] = odds[row, column] + colour + _MODEL_ODDS * min(covered[row, column] / CONFIRMED, 1)
+    for row in range(1, len(odds) - 1):
+        for column in range(1, odds.shape[1] - 1):
+            if outside[row, column] <= 0 and normals[row, column, 2] != 0:
+                total, count = 2.0 * summed[row, column], 2
+                for r, c in ((row - 1, column), (row + 1, column), (row, column - 1), (row, column + 1)):
+                    if outside[r, c] <= 0:
+                        total, count = total + summed[r, c], count + 1
+                probability[row, column] = 1 / (1 + np.exp(-total / count))
+    return probability
+
+
+@kernel
+def colour_samples(probability: np.ndarray, odds: np.ndarray, outside: np.ndarray, slack: float) -> np.ndarray:
+    """How much each cell counts (3, H, W) for the colours of the object, of all that surrounds it, and of what is near.
+
+    The surroundings are told by place alone, so that a colour once taken for theirs does not confirm itself.
+    """
+    weights = np.zeros((3, *odds.shape), np.float32)
+    for row in range(2, len(odds) - 2):
+        for column in range(2, odds.shape[1] - 2):
+            weights[0, row, column] = max(4 * probability[row, column] - 3, 0)
+            if probability[row, column] < 0.5:
+                gap, apart = outside[row, column], 0.0
+                for r in (row - 2, row, row + 2):
+                    for c in (column - 2, column, column + 2):
+                        apart = max(apart, probability[r, c])
+                foreign = gap > slack or (gap <= 0 and odds[row, column] < -1.5)
+                weights[1, row, column] = (foreign or np.isnan(gap)) * (1 if apart < 0.5 else 0.5 * foreign)
+                weights[2, row, column] = foreign and gap < _NEAR
+    return weights
+
+
+@kernel
+def _label_odds(
+    points: np.ndarray, camera_from_box: np.ndarray, half_sides: np.ndarray, labels: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    odds, outside = np.zeros(points.shape[:2], np.float32), np.full(points.shape[:2], np.nan, np.float32)
+    diagonal = 2 * np.sqrt(half_sides[0] ** 2 + half_sides[1] ** 2 + half_sides[2] ** 2)
+    weights, blur = np.empty(labels.shape[1], np.float32), np.float32((0.03 * diagonal) ** 2)
+    for row in range(len(odds)):
+        for column in range(odds.shape[1]):
+            x, y, z = points[row, column, 0], points[row, column, 1], points[row, column, 2]
+            if z > 0:
+                a, b, c = untransformed(camera_from_box, load(points[row, column]))
+                outside[row, column] = (
+                    max(abs(a) - half_sides[0], abs(b) - half_sides[1], abs(c) - half_sides[2]) / diagonal
+                )
+            if outside[row, column] <= 0:
+                for at in range(len(weights)):
+                    squared = (labels[0, at] - x) ** 2 + (labels[1, at] - y) ** 2 + (labels[2, at] - z) ** 2
+                    near = blur / (blur + squared)
+                    weights[at] = near * near * near
+                total = yes = np.float32(1e-20)
+                for at in range(len(weights)):
+                    total, yes = total + weights[at], yes + weights[at] * labels[3, at]
+                odds[row, column] = min(
+                    max(np.log((yes / total + 1e-3) / (1.001 - yes / total)), -_LABEL_ODDS), _LABEL_ODDS
+                )
+    return odds, outside
+
+
+@lean
+def _mark_empty(
+    points: np.ndarray,
+    pose: np.ndarray,
+    keyframe_pose: np.ndarray,
+    free_depth: np.ndarray,
+    intrinsics: np.ndarray,
+    odds: np.ndarray,
+    outside: np.ndarray,
+) -> None:
+    """What lies where a keyframe saw empty space has not moved with the object."""
+    for row in range(len(odds)):
+        for column in range(odds.shape[1]):
+            if outside[row, column] <= 0:
+                point = transformed(keyframe_pose, untransformed(pose, load(points[row, column])))
+                r, c = cell_of(point, intrinsics, free_depth.shape)
+                margin = _EMPTY_MARGIN * point[2] / intrinsics[0, 0] + 3 * depth_noise(point[2])
+                if r >= 0 and free_depth[r, c] > point[2] + margin:
+                    odds[row, column] = max(odds[row, column] - _EMPTY_ODDS, -_EMPTY_ODDS - 1)

@@ -1,0 +1,180 @@
+"""One object's state, and its share of each step."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from geodtm.geometry.poses import inverse, nearest_rigid, transform
+from geodtm.geometry.twists import twist_between
+from geodtm.mapping import ObjectModel
+from geodtm.records import Estimate, Frame
+from geodtm.stages import Observation, Prediction, Refined, Target
+from geodtm.starting import EmptyStartError
+from geodtm.tracking.masks import masked_points, moved_to
+from geodtm.tracking.pipeline import Pipeline
+from geodtm.tracking.rollout import Anchor, Pass, StoredFrame
+from geodtm.tracking.start import ObjectFrame
+
+
+class Track:
+    """Everything that belongs to one object. A `Scene` calls `predict`, `refine` and `update` on each frame.
+
+    Attributes:
+        estimate: the latest result.
+        target: the last trusted pose, in the stages' frame: that of the first box, with any symmetry about y.
+        model: what has been learnt of the object, in that frame; None if the pipeline keeps none.
+        memory: the network's history; None if the pipeline has no network.
+        motion, refinement: the states of those stages.
+    """
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        frame: Frame,
+        time: float,
+        target: Target,
+        object_frame: ObjectFrame,
+        mask: np.ndarray | None,
+    ) -> None:
+        self.pipeline, self.object_frame, self.rng = pipeline, object_frame, np.random.default_rng(pipeline.seed)
+        self.model: ObjectModel | None = None
+        self.memory, first = None, None
+        if (rollout := pipeline.rollout) is not None:
+            self.memory = rollout.new_memory(self.rng)
+            if (first := rollout.start(frame, target, mask, self.memory, pipeline.loop.start_passes)) is None:
+                raise EmptyStartError(
+                    "The start box holds too few points to track. Start where more of the object shows."
+                )
+            target = first.before
+        self.target, self.mask = target, mask
+        self.motion = pipeline.motion.start(frame, target)
+        self.refinement = pipeline.refinement.start(frame, self._observation(first, target, 1.0), self.rng)
+        self.model = pipeline.refinement.model(self.refinement)
+        self._keep_with_keyframe(self.memory and self.memory.latest)
+        self._prediction, self._last_seen = Prediction(target.pose), None
+        self._refined = Refined(target.pose, 1.0, None if self.model is None else np.zeros((6, 6)))
+        self.estimate = self._tracked(frame, time)
+
+    @property
+    def boxed(self) -> Target:
+        """`target` with today's box."""
+        return self._boxed(self.target)
+
+    def predict(self, frame: Frame, mask: np.ndarray | None) -> Target | None:
+        """Where the network should look; None if the mask says that the object is hidden."""
+        self._prediction, self.mask = self.pipeline.motion.predict(frame, self.motion), mask
+        expected = self._boxed(self.target.at(self._prediction.pose))
+        if mask is None:
+            return expected
+        if len(points := masked_points(frame, mask)) == 0:
+            return None
+        expected = moved_to(points, expected)
+        self._prediction = replace(self._prediction, pose=self._unboxed(expected).pose)
+        return expected
+
+    def refine(self, frame: Frame, last: Pass | None) -> Target | None:
+        """The box under which the frame enters the history, or None if it does not."""
+        pipeline, loop = self.pipeline, self.pipeline.loop
+        target = self._unboxed(last.after) if last else self.target.at(self._prediction.pose)
+        # An empty crop deserves no confidence, but a pipeline without a network has no reason for doubt.
+        hidden = self.mask is not None and not self.mask.any()
+        observation = self._observation(last, target, last.score if last else float(self.memory is None))
+        refined = Refined(*pipeline.refinement.refine(frame, observation, self._prediction, self.refinement))
+        usable = not hidden and np.isfinite(refined.pose).all() and np.isfinite(target.size).all()
+        self._refined = refined._replace(present=usable and refined.present and refined.confidence >= loop.lost_below)
+        if not usable:
+            self._refined = self._refined._replace(confidence=0.0)
+            return None
+        final = target.at(nearest_rigid(refined.pose))
+        self.target = final if self._refined.present else self.target
+        return self._boxed(final) if self._refined.present or loop.admit == "always" else None
+
+    def anchor(self) -> Anchor | None:
+        """The model's keyframe for the oldest place of a history of keyframes."""
+        if self.model is None or not self.pipeline.anchors_history:
+            return None
+        keyframe = self.model.keyframes_for(self.target.pose)[0]
+        return keyframe.encoded and Anchor(keyframe.encoded, self._boxed(self.target.at(keyframe.pose)))
+
+    def update(self, frame: Frame, time: float, stored: StoredFrame | None) -> Estimate:
+        """Let the stages learn from the final pose, unless the object is lost."""
+        if not self._refined.present:
+            velocity = None if self.estimate.world_from_object is None else np.zeros(6)
+            lost = self.object_frame.estimate(self.target, self.model and self.model.box, self._refined)
+            world = None if self._last_seen is None else self._last_seen[1].copy()
+            self.estimate = replace(lost, world_from_object=world, velocity=velocity)
+            return self.estimate
+        observation = self._observation(stored, self.target, self._refined.confidence)
+        self.pipeline.motion.update(self.target, self.motion)
+        box = self.model and self.model.box
+        self.pipeline.refinement.update(frame, observation, self.refinement)
+        self._keep_with_keyframe(stored)
+        if self.model and self.model.box is not box:
+            self._restart_history(frame)
+        self.estimate = self._tracked(frame, time)
+        return self.estimate
+
+    def correct(self, frame: Frame, time: float, pose: np.ndarray | None, mask: np.ndarray | None) -> Estimate:
+        """Go on from the object's `pose`, or from wherever the object fits in `mask`."""
+        self.mask, refinement = mask, self.pipeline.refinement
+        if pose is not None:
+            target = self.target.at(pose @ self.object_frame.object_from_target)
+        else:
+            assert mask is not None
+            target = self._unboxed(moved_to(masked_points(frame, mask), self.boxed))
+        observation = Observation(target, 1.0, mask=mask)
+        self._refined = refinement.correct(frame, observation, pose is not None, self.refinement)
+        self.target, self._last_seen = target.at(self._refined.pose), None
+        self.motion = self.pipeline.motion.start(frame, self.target)
+        self._restart_history(frame)
+        self.estimate = self._tracked(frame, time)
+        return self.estimate
+
+    def surface(self) -> np.ndarray:
+        """The fused surface (M, 9) in the object's frame: points, normals, and colours from 0 to 1."""
+        surfels, placement = self.pipeline.refinement.surface(self.refinement), self.object_frame.object_from_target
+        return np.hstack([transform(placement, surfels[:, :3]), surfels[:, 3:6] @ placement[:3, :3].T, surfels[:, 6:]])
+
+    def history_points(self) -> list[np.ndarray]:
+        """The points (N, 3) of each frame in the history, oldest first, aligned in the object's frame."""
+        box = self._boxed(self.target.at(self.object_frame.object_from_target))
+        return [transform(box.pose, points * box.diagonal) for points in (self.memory.points() if self.memory else [])]
+
+    def _boxed(self, target: Target) -> Target:
+        if self.model is None or not self.model.box.fitted:
+            return target
+        return replace(target, pose=target.pose @ self.model.box.pose, size=self.model.box.size)
+
+    def _unboxed(self, target: Target) -> Target:
+        if self.model is None or not self.model.box.fitted:
+            return target
+        return self.target.at(target.pose @ inverse(self.model.box.pose))
+
+    def _observation(self, seen: Pass | StoredFrame | None, target: Target, confidence: float) -> Observation:
+        if seen is None or seen.object_probability is None:
+            return Observation(target, confidence, mask=self.mask)
+        return Observation(target, confidence, seen.points, seen.object_probability, self.mask)
+
+    def _keep_with_keyframe(self, stored: StoredFrame | None) -> None:
+        if self.model is not None and self.model.latest is self.model.keyframes[-1]:
+            self.model.keyframes[-1].encoded = self.model.keyframes[-1].encoded or stored
+
+    def _restart_history(self, frame: Frame) -> None:
+        """Stored frames are aligned in the box, so they do not outlast a change of it."""
+        if self.pipeline.rollout is not None and self.memory is not None:
+            self.pipeline.rollout.start(frame, self.boxed, self.mask, self.memory, 1)
+            if anchor := self.anchor():
+                self.pipeline.rollout.anchor(self.memory, anchor)
+
+    def _tracked(self, frame: Frame, time: float) -> Estimate:
+        estimate = self.object_frame.estimate(self.target, self.model and self.model.box, self._refined)
+        if frame.camera_from_world is None:
+            return estimate
+        world, velocity = inverse(frame.camera_from_world) @ estimate.pose, np.zeros(6)
+        if self._last_seen is not None and time > self._last_seen[0]:
+            then, before = self._last_seen
+            velocity = (twist_between(before, world).reshape(2, 3) @ before[:3, :3].T).ravel() / (time - then)
+        self._last_seen = time, world.copy()
+        return replace(estimate, world_from_object=world, velocity=velocity)
