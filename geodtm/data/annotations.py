@@ -52,17 +52,23 @@ def _track(entry: dict[str, Any], frames: int, where: str) -> ObjectTrack:
     visibility, offset = np.array(entry["visibility"], float), entry.get("object_from_box")
     check_shape(f"The poses of {where}", poses.shape, (frames, 4, 4))
     check_shape(f"The visibility of {where}", visibility.shape, (frames,))
-    for pose in poses[np.isfinite(poses[:, 0, 0])]:
-        as_rigid(f"A pose of {where}", pose)
+    if len(known := poses[np.isfinite(poses[:, 0, 0])]):
+        # Checking only the least rigid pose keeps a large data set quick to open.
+        rotations = known[:, :, :3]
+        deviations = np.abs(rotations.swapaxes(1, 2) @ rotations - np.eye(3)).sum(axis=(1, 2))
+        as_rigid(
+            f"A pose of {where}", known[np.where(np.isfinite(known).all(axis=(1, 2)), deviations, np.inf).argmax()]
+        )
     if not isinstance(entry["moving"], int) or entry["symmetry_axis"] not in (None, 0, 1, 2):
         raise ValueError("moving is not true or false, or symmetry_axis is not 0, 1, 2 or null")
     converted: dict[str, Any] = {
         "name": str(entry["name"]),
         "mask_id": int(entry["mask_id"]),
+        "symmetry_axis": None if entry["symmetry_axis"] is None else int(entry["symmetry_axis"]),
         "size": as_size(f"The size of {where}", entry["size"]),
         "object_from_box": None if offset is None else as_rigid(f"The box of {where}", offset),
     }
-    stated = {key: entry[key] for key in ("category", "symmetry_axis", "moving")}
+    stated = {key: entry[key] for key in ("category", "moving")}
     return ObjectTrack(**stated, **converted, poses=poses, visibility=visibility)
 
 

@@ -103,12 +103,13 @@ def read_camera(path: Path, wants_matrix: bool = True) -> Camera:
 
 def _parse(path: Path, text: str) -> Mapping[str, Any] | None:
     """None for a bare table of numbers."""
-    if text.lstrip().startswith("{") and path.suffix.lower() not in (".yaml", ".yml"):
-        return json.loads(text)
-    if len(re.findall(r"(?m)^\s*[\w.]+ *[:=]", text)) < 2 and path.suffix.lower() not in (".yaml", ".yml"):
-        return None
+    if path.suffix.lower() not in (".yaml", ".yml"):
+        if path.suffix.lower() == ".json" or text.lstrip().startswith("{"):
+            return content if isinstance(content := json.loads(text), dict) else {"k": content}
+        if len(re.findall(r"(?m)^[ \t]*[\w.]+ *[:=]", text)) < 2:
+            return None
     # OpenCV's YAML has a header and a tag of its own, and people also write `fx = 600`.
-    text = re.sub(r"(?m)^(\s*[\w.]+) *= *", r"\1: ", re.sub(r"%YAML.*|!!opencv-matrix", "", text))
+    text = re.sub(r"(?m)^([ \t]*[\w.]+) *= *", r"\1: ", re.sub(r"%YAML.*|!!opencv-matrix", "", text))
     content = parse_yaml(text, path, _EXPECTED, as_text=True)
     return content if isinstance(content, dict) else {"k": content}
 

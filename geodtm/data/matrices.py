@@ -6,6 +6,7 @@ import json
 import re
 from itertools import dropwhile
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 
@@ -44,7 +45,10 @@ def read_matrix(path: Path, expected: str, max_bytes: int = _MAX_MATRIX_BYTES) -
     if path.suffix.lower() == ".npy":
         return read_values(path).astype(float)
     with reading(path, expected):
-        lines = [re.sub(r"(#|//|%).*", "", line).replace("\N{MINUS SIGN}", "-") for line in read_lines(path, max_bytes)]
+        lines = [
+            re.sub(r"(#|//|%|```).*", "", normalize("NFKC", line)).replace("\N{MINUS SIGN}", "-")
+            for line in read_lines(path, max_bytes)
+        ]
         text = "\n".join(_WRAPPING.sub(" ", line) for line in dropwhile(_is_heading, lines))
         rows = [[float(word) for word in cells] for row in _rows(text) if (cells := _CELL.findall(row))]
         if not rows:
@@ -55,8 +59,9 @@ def read_matrix(path: Path, expected: str, max_bytes: int = _MAX_MATRIX_BYTES) -
 
 
 def _is_heading(line: str) -> bool:
-    words = _CELL.findall(_WRAPPING.sub(" ", line))
-    return not (words and _NUMBER.fullmatch(words[0])) and line.strip()[-1:] != "["
+    """Mostly words. A row of numbers with one bad cell is none, so that the cell is reported."""
+    is_number = [bool(_NUMBER.fullmatch(word)) for word in _CELL.findall(_WRAPPING.sub(" ", line))]
+    return not any(is_number[:1]) and 2 * sum(is_number) <= len(is_number) and line.strip()[-1:] != "["
 
 
 def _rows(text: str) -> list[str]:

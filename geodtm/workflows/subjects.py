@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -107,7 +108,7 @@ def read_subjects(path: Path, sequence: Sequence) -> list[Subject]:
         ]
     names = [subject.name.casefold() for subject in subjects]
     for subject, name in zip(subjects, names):
-        if names.count(name) > 1 or not name or name[0] == "." or set(name) & set('/\\:*?"<>|\0'):
+        if names.count(name) > 1 or not name or name[0] == "." or re.search(r'[/\\:*?"<>|\x00-\x1f]', name):
             raise InputError(
                 f"{path} names an object '{subject.name}'. Each needs a name of its own that can be a folder's."
             )
@@ -133,6 +134,9 @@ def _typed(entry: Any, number: int) -> dict[str, Any]:
 
 
 def _converted(key: str, value: Any) -> Any:
+    if isinstance(value, str):
+        # JSON escapes an emoji as two halves, which YAML does not join.
+        value = value.encode("utf-16", "surrogatepass").decode("utf-16")
     if key in ("mask", "pose") and isinstance(value, str):
         return value.replace("\\", "/")
     if key in _COUNTS:
@@ -146,4 +150,6 @@ def _converted(key: str, value: Any) -> Any:
         if not whole.is_integer():
             raise ValueError(value)
         return int(whole)
+    if key == "name":
+        return normalize("NFC", value.strip())
     return value.strip() if key in _KEYS else value

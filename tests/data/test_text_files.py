@@ -94,6 +94,7 @@ def test_a_stated_distortion_is_reported(tmp_path):
         ("3.6 0 171.5\n0 3.6 112.25\n0 0 1", "in pixels"),
         ("1,447;0;966\n0;1,447;691\n0;0;1", "in pixels"),
         ("310 171.5 295 112.25", "shape"),
+        ("n/a 0 171.5\n0 295 112.25\n0 0 1", "n/a"),
         (json.dumps({**OPEN3D, "depth_scale": -1}), "depth scale"),
     ],
 )
@@ -142,6 +143,8 @@ def test_an_objects_file_however_it_was_typed(tmp_path, moving_clips):
     (tmp_path / "objects.yaml").write_bytes(text.encode("utf-16"))
     (subject,) = read_subjects(tmp_path / "objects.yaml", moving_clips[0])
     assert (subject.name, subject.start["size"].tolist(), subject.start["symmetry_axis"]) == ("007", [0.1, 0.2, 0.3], 1)
+    (tmp_path / "objects.json").write_text(json.dumps([{"name": "cafe\u0301 \U0001f375", "box": [1, 2, 3, 4]}]))
+    assert read_subjects(tmp_path / "objects.json", moving_clips[0])[0].name == "caf\xe9 \U0001f375"
     for text, cause in [
         ("- {size: [0,1, 0,2, 0,3]}", "decimal points"),
         ("- {name: [a]}", "not text"),
