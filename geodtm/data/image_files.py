@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, TiffImagePlugin
 
 from geodtm.errors import InputError
 from geodtm.files import reading
@@ -78,8 +78,10 @@ def read_values(path: Path, content: bytes | None = None, role: str = "") -> np.
 def _read_deep_tiff(path: Path) -> np.ndarray | None:
     """None for a TIFF of 8 bits or fewer. Pillow cannot open float64, nor floats in several channels."""
     with reading(path, "a TIFF image", SyntaxError, IndexError, struct.error), path.open("rb") as file:
-        tags, names = Image.Exif(), ExifTags.Base
-        tags.load_from_fp(file)
+        header, names = file.read(16), ExifTags.Base
+        tags = TiffImagePlugin.ImageFileDirectory_v2(header if b"+" in header[2:4] else header[:8])  # + is BigTIFF
+        file.seek(tags.next)
+        tags.load(file)
         check_size(str(path), tags[names.ImageWidth], tags[names.ImageLength])
         if np.max(tags.get(names.BitsPerSample, 1)) <= 8:
             return None

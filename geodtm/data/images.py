@@ -23,19 +23,28 @@ _MILLIMETRES = 1000.0
 
 def list_images(folder: Path, required: bool = True) -> dict[str, Path]:
     """The images in `folder` by name, in the order that a person would put them. Other files are ignored."""
-    with reading(folder, "a folder of images"):
-        files = [path for path in folder.iterdir() if path.name[0] != "." and path.name.lower() not in _CLUTTER]
     images: dict[str, Path] = {}
-    for path in sorted(path for path in files if path.suffix.lower() in _SUFFIXES):
+    for path in sorted(path for path in _entries(folder) if path.suffix.lower() in _SUFFIXES):
         if images.setdefault(path.stem, path) != path:
             raise InputError(f"{path} and {images[path.stem]} are both frame '{path.stem}'. Remove one.")
     if required and not images:
-        kinds = Counter("folder" if path.is_dir() else f"{path.suffix.lower() or 'untyped'} file" for path in files)
-        skipped = ", ".join(f"{count} {kind}{'s' * (count > 1)}" for kind, count in kinds.most_common(5))
+        skipped = skipped_in(folder)
         raise InputError(
             f"{folder} holds no images{f', only {skipped}' if skipped else ''}. geodtm reads {', '.join(_SUFFIXES)}."
         )
     return {name: images[name] for name in in_order(images)}
+
+
+def skipped_in(*folders: Path) -> str:
+    """What is there that is no image, as in "3 .raw files, 1 folder"."""
+    others = (path for folder in folders for path in _entries(folder) if path.suffix.lower() not in _SUFFIXES)
+    kinds = Counter("folder" if path.is_dir() else f"{path.suffix.lower() or 'untyped'} file" for path in others)
+    return ", ".join(f"{count} {kind}{'s' * (count > 1)}" for kind, count in kinds.most_common(5))
+
+
+def _entries(folder: Path) -> list[Path]:
+    with reading(folder, "a folder of images"):
+        return [path for path in folder.iterdir() if path.name[0] != "." and path.name.lower() not in _CLUTTER]
 
 
 def read_rgb(

@@ -11,7 +11,7 @@ import numpy as np
 
 from geodtm.data.annotations import with_box
 from geodtm.data.camera_files import Camera
-from geodtm.data.images import read_depth, read_rgb, white_level
+from geodtm.data.images import read_depth, read_rgb, skipped_in, white_level
 from geodtm.data.matrices import check_metres
 from geodtm.data.pairing import partners, times_in
 from geodtm.errors import InputError
@@ -105,4 +105,11 @@ def pair_images(
     ]
     total = sum(map(len, lonely.values()))
     line = f"Left out {total} file{'s' * (total > 1)} of {folder} without a partner: {' and '.join(counts)}."
+    first = next(iter(shots.values()))
+    if (
+        total
+        and first.rgb.parent != first.depth.parent
+        and (skipped := skipped_in(first.rgb.parent, first.depth.parent))
+    ):
+        line += f" Also skipped, as no images: {skipped}."
     return shots, (line,) if total else ()

@@ -39,6 +39,7 @@ DEPTH_WRITERS = {
     "float64.tiff": lambda path: cv2.imwrite(str(path), METRES),
     "lzw.tif": lambda path: cv2.imwrite(str(path), MILLIMETRES),
     "int32.tif": lambda path: Image.fromarray(np.int32(MILLIMETRES)).save(path),
+    "big.tif": lambda path: Image.fromarray(np.float32(METRES)).save(path, big_tiff=True),
     "three channels.png": lambda path: cv2.imwrite(str(path), np.dstack([MILLIMETRES] * 3)),
     "z.exr": lambda path: write_exr(path, R=DISC, G=DISC, B=DISC, Z=METRES),
     "rgb.exr": lambda path: write_exr(path, R=METRES, G=METRES, B=METRES, A=DISC),

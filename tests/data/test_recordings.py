@@ -196,6 +196,12 @@ def test_times_poses_and_masks_stay_with_their_frames_when_some_are_left_out(tmp
         np.testing.assert_array_equal(sequence.mask(index), source.mask(original) == 1)
 
 
+def test_skipped_files_are_named_by_their_type(tmp_path, moving_clips):
+    folder = layouts.write_plain(tmp_path, moving_clips[0], 2)
+    (folder / "depth/000001.png").rename(folder / "depth/000001.raw")
+    assert re.search(r"1 colour.*1 \.raw file", *open_dataset(folder)[0].warnings)
+
+
 def test_a_generated_clip_keeps_its_poses_without_a_frame(tmp_path, moving_clips):
     folder = shutil.copytree(moving_clips[0].path, tmp_path / "clip")
     (folder / "depth/000001.png").unlink()
