@@ -65,7 +65,7 @@ def test_a_mesh_gives_the_box_of_an_annotated_folder(tmp_path, moving_clips):
     ],
 )
 def test_genuine_samples(genuine, cli, name, frames, fx, cy, depth):
-    (listed,) = json.loads(cli("inspect", genuine / "samples" / name, "--json"))
+    (listed,) = json.loads(cli("inspect", genuine / "samples" / name, "--json").splitlines()[0])
     assert (listed["format"], listed["frames"]) == (name, frames)
     np.testing.assert_allclose(
         [listed["intrinsics"][0][0], listed["intrinsics"][1][2], listed["median_depth_m"]], [fx, cy, depth], atol=0.01
