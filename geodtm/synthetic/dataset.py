@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from geodtm.config import Config, compose, construct, differences, resolve
+from pydantic import Field
+
+from geodtm.config import Config, Settings, compose, construct, differences, resolve
 from geodtm.errors import InputError, unknown
 from geodtm.files import content_digest, read_json, reading, write_json
 from geodtm.outputs.folder import locked
@@ -17,11 +19,12 @@ from geodtm.parallel import run_jobs
 from geodtm.synthetic.cases import CaseRecipe
 from geodtm.synthetic.clips import write_clip
 from geodtm.synthetic.manipulation import ManipulationRecipe
-from geodtm.synthetic.recipe import Recipe
+from geodtm.synthetic.recipe import Recipe, one_of
 from geodtm.synthetic.table import TableRecipe
 from geodtm.synthetic.tossed import TossedRecipe
 from geodtm.synthetic.user_meshes import list_meshes
 
+_MAX_CLIPS = 1_000_000
 MANIFEST_FILE = "generated.json"
 MANIFEST_FORMAT = ("geodtm-generated", 1)
 _STAGINGS: dict[str, type[Recipe]] = {
@@ -30,6 +33,17 @@ _STAGINGS: dict[str, type[Recipe]] = {
     "case": CaseRecipe,
     "manipulation": ManipulationRecipe,
 }
+
+
+class _Split(Settings, extra="allow"):
+    """Its other keys replace the recipe's."""
+
+    clips: Annotated[int, Field(ge=0, le=_MAX_CLIPS)]
+
+
+class _Layout(Settings):
+    splits: dict[str, _Split]
+    staging: Annotated[str, one_of("staging", _STAGINGS)]
 
 
 def generate(
@@ -45,14 +59,14 @@ def generate(
 
     Finished clips are kept, so the same call resumes a run, and a larger `clips` extends it.
     """
-    if seed < 0 or (clips is not None and clips < 1):
-        raise InputError("The seed must be 0 or more, and the number of clips 1 or more.")
+    if seed < 0 or (clips is not None and not 1 <= clips <= _MAX_CLIPS):
+        raise InputError(f"The seed must be 0 or more, and the number of clips from 1 to {_MAX_CLIPS:,}.")
     config = compose("datasets", dataset, overrides)
     if "splits" not in config or "staging" not in config:
         raise InputError(
             f"'{dataset}' is not a generator recipe. Start from objects, manipulation, tabletop or tossed."
         )
-    recipes = {name: split_recipe(config, name, overrides) for name in ([split] if split else config["splits"])}
+    recipes = {name: split_recipe(config, name, overrides) for name in ([split] if split else _layout(config).splits)}
     counts = {name: clips or count for name, (_, count) in recipes.items()}
     settings = {name: _settings(recipe, seed) for name, (recipe, _) in recipes.items()}
     with ExitStack() as stack:
@@ -75,16 +89,18 @@ def generate(
 
 def split_recipe(config: Config, split: str, overrides: Sequence[str] = ()) -> tuple[Recipe, int]:
     """The recipe of one split of a composed config, and its number of clips. Overridden keys hold for every split."""
-    settings = resolve(config)
-    splits, staging = settings.pop("splits"), settings.pop("staging")
-    if split not in splits:
-        raise unknown("split", split, splits)
-    if staging not in _STAGINGS:
-        raise unknown("staging", staging, _STAGINGS)
+    settings = {key: value for key, value in resolve(config).items() if key not in _Layout.model_fields}
+    layout = _layout(config)
+    if split not in layout.splits:
+        raise unknown("split", split, layout.splits)
     overridden = {item.lstrip("+~").partition("=")[0].partition(".")[0] for item in overrides}
-    settings.update({key: value for key, value in splits[split].items() if key not in overridden})
+    settings.update({key: value for key, value in layout.splits[split] if key not in overridden})
     clips = settings.pop("clips")
-    return construct("", _STAGINGS[staging], settings), clips
+    return construct("", _STAGINGS[layout.staging], settings), clips
+
+
+def _layout(config: Config) -> _Layout:
+    return _Layout(**{key: value for key, value in resolve(config).items() if key in _Layout.model_fields})
 
 
 def _settings(recipe: Recipe, seed: int) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 import json
+import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -98,6 +100,21 @@ def test_the_same_seed_gives_the_same_files_in_parallel_or_resumed(tmp_path):
     generate(resumed, split="val", clips=3, overrides=SMALL, workers=1)
     assert contents(whole) == contents(resumed)
     assert (resumed / "val/val_000000/cam_K.txt").stat().st_mtime_ns == kept
+
+
+@pytest.mark.skipif("GEODTM_TEST_DATA" not in os.environ, reason="needs data that a release generated")
+@pytest.mark.parametrize("recipe", ["objects", "tabletop"])
+def test_a_released_split_resumes_with_the_same_clips(tmp_path, recipe):
+    stored = Path(os.environ["GEODTM_TEST_DATA"], "released/a4777ac", recipe, "val")
+    (tmp_path / "val").mkdir()
+    shutil.copyfile(stored / "generated.json", tmp_path / "val/generated.json")
+    generate(tmp_path, recipe, "val", 1, overrides=["frames=6", "width=200", "height=150"], workers=1)
+    old, new = geodtm.open_dataset(stored)[0], geodtm.open_dataset(tmp_path)[0]
+    np.testing.assert_allclose(new.objects[0].poses, old.objects[0].poses, atol=1e-8)
+    np.testing.assert_array_equal(new.mask(5), old.mask(5))
+    np.testing.assert_array_equal(new.frame(5).depth, old.frame(5).depth)
+    # JPEG libraries differ a little.
+    assert np.abs(new.frame(5).rgb.astype(int) - old.frame(5).rgb).mean() < 0.5
 
 
 def test_splits_and_seeds_share_no_shape(tmp_path):
