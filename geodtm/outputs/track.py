@@ -28,6 +28,11 @@ _PLY_PROPERTIES = [
 ]
 
 
+def run_files(video: bool, rerun: bool) -> list[Path]:
+    """The files that all objects share."""
+    return [Path(name) for name in (RUN_FILE, CONFIG_FILE, *[VIDEO_FILE] * video, *[RERUN_FILE] * rerun)]
+
+
 def track_files(folder: str, frame_names: Iterable[str]) -> list[Path]:
     """Every file that one object's track may have. The guard of the output folder needs them beforehand."""
     poses = (f"{POSES_FOLDER}/{name}.txt" for name in frame_names)

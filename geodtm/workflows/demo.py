@@ -10,7 +10,8 @@ from geodtm.errors import InputError
 from geodtm.evaluation.metrics import summarise
 from geodtm.evaluation.pose_files import score_track
 from geodtm.files import read_json
-from geodtm.outputs.track import RUN_FILE, RUN_FORMAT
+from geodtm.outputs.folder import output_folder
+from geodtm.outputs.track import RUN_FILE, RUN_FORMAT, run_files, track_files
 from geodtm.synthetic.dataset import generate
 from geodtm.tracking import Tracker
 from geodtm.workflows.subjects import Subject
@@ -26,7 +27,9 @@ def run_demo(out: Path, overrides: Sequence[str] = ()) -> tuple[TrackSummary, di
     if not again and (out / RUN_FILE).exists():
         raise InputError(f"{out} holds results that are not the demo's. Choose a new folder.")
     if not (again and clip.exists()):
-        generate(out / "clip", "demo", split="test", seed=2, overrides=overrides)
+        # A folder that tracking would refuse must not get a clip either.
+        with output_folder(out, "track", [*run_files(video=True, rerun=False), *track_files("", [])], overwrite=again):
+            generate(out / "clip", "demo", split="test", seed=2, overrides=overrides)
     tracker = Tracker.from_config("realtime", ["loop.masks=false"])
     (sequence,) = open_dataset(clip)
     (truth,) = sequence.objects

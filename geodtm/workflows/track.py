@@ -28,6 +28,7 @@ from geodtm.outputs.track import (
     VIDEO_FILE,
     TrackWriter,
     read_table,
+    run_files,
     track_files,
     write_surface,
 )
@@ -79,7 +80,7 @@ def track_sequence(
     `on_start` gets each subject's name and first estimate.
     """
     folders = [""] if len(subjects) == 1 else [subject.name for subject in subjects]
-    names = [Path(name) for name in (RUN_FILE, CONFIG_FILE, *[VIDEO_FILE] * video, *[RERUN_FILE] * rerun)]
+    names = run_files(video, rerun)
     for subject, folder in zip(subjects, folders):
         names += track_files(folder, sequence.frame_names[subject.first :])
     if rerun:
