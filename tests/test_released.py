@@ -99,7 +99,6 @@ def test_old_results_are_read_tracked_again_and_replaced(released, cli):
 
 
 @both_sets
-@pytest.mark.xfail(raises=geodtm.InputError, reason="`Pipeline.trained` does not yet migrate a YAML file")
 def test_an_old_config_file_tracks(released):
     sequence = geodtm.open_dataset("objects", "test")[0]
     poses = poses_of(follow(geodtm.Tracker.from_config("results/config.yaml"), sequence))

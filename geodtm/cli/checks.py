@@ -39,9 +39,3 @@ def check_start(start: Mapping[str, object], details: Mapping[str, object], has_
 def check_not_overridden(option: str, is_given: bool, key: str, overrides: Sequence[str] | None) -> None:
     if is_given and any(item.partition("=")[0] == key for item in overrides or ()):
         raise InputError(f"{option} and {key}= set the same thing. Give only one.")
-
-
-def warn_of_training_settings(overrides: Sequence[str] | None) -> None:
-    for item in overrides or ():
-        if item.lstrip("+").startswith(("training.", "training=")):
-            warn(f"{item} has no effect here, as only `geodtm train` reads it.")

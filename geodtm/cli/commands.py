@@ -7,7 +7,7 @@ from typing import Annotated, Any, Optional
 import typer
 from typer import Argument, Option
 
-from geodtm.cli.checks import check_not_overridden, check_start, warn, warn_of_training_settings
+from geodtm.cli.checks import check_not_overridden, check_start, warn
 from geodtm.cli.printing import describe_accuracy, describe_report, describe_sequences, describe_start, describe_track
 from geodtm.files import files_read
 
@@ -76,7 +76,6 @@ def track(
     details = {"box_centre": box_centre, "mask_id": mask_id, "category": category, "symmetry_axis": symmetry_axis}
     check_start(start, details, objects is not None)
     check_not_overridden("--no-masks", no_masks, "loop.masks", overrides)
-    warn_of_training_settings(overrides)
     from geodtm.data.discovery import open_recording
     from geodtm.data.options import ReadOptions, split_overrides
     from geodtm.tracking import Tracker
@@ -181,7 +180,6 @@ def evaluate(
     workers: Workers = None,
 ) -> None:
     """Score a pipeline, or another tracker's poses, against the true poses."""
-    warn_of_training_settings(overrides)
     from geodtm.workflows.evaluate import evaluate_dataset
 
     report = evaluate_dataset(

@@ -9,9 +9,11 @@ import numpy as np
 
 from geodtm.geometry.cameras import window_intrinsics
 from geodtm.optional import import_rerun
+from geodtm.outputs.track import append
 from geodtm.records import Estimate, Frame
 
 _DEPTH_SIDE = 160
+_FRAMES_A_WRITE = 1000
 _OLDEST_COLOUR, _NEWEST_COLOUR = (70, 90, 255), (255, 200, 40)
 
 
@@ -21,10 +23,13 @@ class RerunLog:
     def __init__(self, path: Path) -> None:
         self.rerun = import_rerun()
         self.stream = self.rerun.RecordingStream("geodtm")
-        self.stream.save(path)
+        # Rerun's own file writer hangs on a full disk, so its bytes are written from here.
+        self.path, self._bytes = path, self.stream.binary_stream()
         self.stream.log("/", self.rerun.ViewCoordinates.RDF, static=True)
 
     def log_frame(self, index: int, frame: Frame) -> None:
+        if index % _FRAMES_A_WRITE == _FRAMES_A_WRITE - 1:
+            append(self.path, self._bytes.read() or b"")
         self.stream.set_time("frame", sequence=index)
         stride = 1 + (max(frame.depth.shape) - 1) // _DEPTH_SIDE
         depth_mm = np.round(1000 * frame.depth[::stride, ::stride]).clip(0, 65535).astype(np.uint16)
@@ -49,4 +54,6 @@ class RerunLog:
             self.stream.log(["objects", name, "history"], rerun.Points3D(np.concatenate(history), colors=colours))
 
     def close(self) -> None:
+        rest = self._bytes.read()
         self.stream.disconnect()
+        append(self.path, rest or b"")

@@ -58,19 +58,19 @@ class TrackWriter:
             raise
         if estimate.status == "tracked":
             values = seconds, *estimate.pose[:3, 3], *Rotation.from_matrix(estimate.pose[:3, :3]).as_quat()
-            _append(self.folder / TRAJECTORY_FILE, " ".join(f"{value:.6f}" for value in values) + "\n")
+            append(self.folder / TRAJECTORY_FILE, " ".join(f"{value:.6f}" for value in values) + "\n")
 
     def _add_row(self, cells: list[object]) -> None:
         csv.writer(line := io.StringIO()).writerow(cells)
-        _append(self.folder / TABLE_FILE, line.getvalue())
+        append(self.folder / TABLE_FILE, line.getvalue())
 
 
-def _append(path: Path, line: str) -> None:
-    """Add the whole line, or on a full disk none of it."""
+def append(path: Path, content: str | bytes) -> None:
+    """Add all of `content`, or on a full disk none of it."""
     before = path.stat().st_size if path.exists() else 0
     try:
-        with path.open("a", newline="", encoding="utf-8", errors="surrogateescape") as file:
-            file.write(line)
+        with path.open("ab") as file:
+            file.write(content.encode(errors="surrogateescape") if isinstance(content, str) else content)
     except OSError:
         if path.exists():
             os.truncate(path, before)
