@@ -34,4 +34,9 @@ dependencies:
       - torch-scatter==2.1.2
       - torch-cluster==1.6.3
       - opencv-python-headless==4.11.* # later ones would replace the NumPy that torch was built with
+      - --prefer-binary
+      - rosbags>=0.9.23
+      - mcap>=1.7
+      - av>=15.1
+      - pyrealsense2>=2.56; sys_platform != "darwin" and python_version < "3.14"
       - -e . # and with it the rest of requirements.txt
