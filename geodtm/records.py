@@ -117,6 +117,7 @@ class Sequence(ABC):
     format: str
     path: Path
     notes: Mapping[str, Any] = {}  # readings of the data that results should state
+    warnings: tuple[str, ...] = ()  # what was left out, a line each
     frame_names: list[str]
     intrinsics: np.ndarray
     objects: list[ObjectTrack]
@@ -125,6 +126,10 @@ class Sequence(ABC):
     def frame(self, index: int) -> Frame: ...
 
     def timestamp(self, index: int) -> float | None:
+        return None
+
+    def camera_from_world(self, index: int) -> np.ndarray | None:
+        """The camera's pose (4, 4) in metres, where the data states it. It may be ground truth, so `frame` has none."""
         return None
 
     def has_mask(self, index: int) -> bool:

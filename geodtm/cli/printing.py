@@ -24,8 +24,8 @@ _COLUMNS = {"frames": "frames", **METRICS}
 
 def describe_start(name: str, estimate: Estimate) -> str:
     """A wrong depth scale or unit shows here at a glance."""
-    box = estimate.pose if estimate.object_from_box is None else estimate.pose @ estimate.object_from_box
-    return f"{name}: size {' × '.join(f'{edge:.3f}' for edge in estimate.size)} m, {math.hypot(*box[:3, 3]):.2f} m away"
+    distance = math.hypot(*estimate.camera_from_box[:3, 3])
+    return f"{name}: size {' × '.join(f'{edge:.3f}' for edge in estimate.size)} m, {distance:.2f} m away"
 
 
 def describe_track(summary: TrackSummary) -> str:

@@ -19,7 +19,7 @@ from geodtm.data.recording import Recording, pair_images
 from geodtm.errors import InputError
 from geodtm.files import reading
 from geodtm.geometry.cameras import as_intrinsics
-from geodtm.geometry.poses import as_rigid, pose_from
+from geodtm.geometry.poses import as_rigid, inverse, pose_from
 from geodtm.records import ObjectTrack
 
 _METRES = 0.001
@@ -123,7 +123,7 @@ class BopSequence(Recording):
             for index, entries in enumerate(self._entries(listing)):
                 models = [int(entry["obj_id"]) for entry in entries]
                 poses, camera = [_pose(entry, "m2c", listing) for entry in entries], self.camera_from_world(index)
-                world_from_camera = np.eye(4) if camera is None else np.linalg.inv(camera)
+                world_from_camera = np.eye(4) if camera is None else inverse(camera)
                 annotations.append(listed := {})
                 for model in sorted(set(models)):
                     places = [place for place, other in enumerate(models) if other == model]

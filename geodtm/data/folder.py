@@ -17,18 +17,20 @@ from geodtm.data.annotations import OBJECTS_FILE, read_objects, relative_visibil
 from geodtm.data.camera_files import camera_files, find_camera
 from geodtm.data.images import list_images
 from geodtm.data.masks import read_ids
-from geodtm.data.matrices import check_metres, read_pose, read_times, write_matrix
+from geodtm.data.matrices import check_metres, read_pose, read_times, read_trajectory, write_matrix
 from geodtm.data.options import ReadOptions
 from geodtm.data.pairing import changing_numbers, in_order, partners
 from geodtm.data.recording import Recording, pair_images
 from geodtm.errors import InputError
 from geodtm.files import reading
+from geodtm.geometry.poses import inverse
 from geodtm.records import Frame, ObjectTrack
 
 _COLOUR_FOLDERS = ("rgb", "color", "colour", "image", "images")
 _DEPTH_FOLDERS = ("depth", "depths")
 _MASK_FOLDERS = ("gt_mask", "masks", "mask")
 _TIMES_FILE, _POSES_FOLDER = "frame_times.txt", "annotated_poses"
+CAMERA_POSES_FILE = "world_from_camera.txt"
 _WHITE = 255
 
 
@@ -65,6 +67,9 @@ class FolderSequence(Recording):
             return read_objects(self.path / OBJECTS_FILE, len(self), self._rows)
         return [self._annotated_object()] if (self.path / _POSES_FOLDER).is_dir() else []
 
+    def camera_from_world(self, index: int) -> np.ndarray | None:
+        return None if (pose := self._trajectory[index]) is None else inverse(pose)
+
     def has_mask(self, index: int) -> bool:
         return self.frame_names[index] in self._masks
 
@@ -94,6 +99,15 @@ class FolderSequence(Recording):
                 places = {name: place for place, name in enumerate(names)}
                 return [places[name] for name in own]
         return None
+
+    @cached_property
+    def _trajectory(self) -> list[np.ndarray | None]:
+        if (listing := _first_in(self.path, [CAMERA_POSES_FILE])) is None:
+            return [None] * len(self)
+        poses = read_trajectory(listing)
+        if (rows := self._rows(len(poses))) is None:
+            raise InputError(f"{listing} holds {len(poses)} poses. It should have {len(self)}, one to a frame.")
+        return [poses[row] for row in rows]
 
     @cached_property
     def _masks(self) -> dict[str, Path]:

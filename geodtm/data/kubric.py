@@ -22,7 +22,7 @@ from geodtm.data.pairing import in_order
 from geodtm.data.recording import Recording, pair_images
 from geodtm.files import reading
 from geodtm.geometry.cameras import as_intrinsics, pinhole
-from geodtm.geometry.poses import pose_from
+from geodtm.geometry.poses import inverse, pose_from
 from geodtm.records import ObjectTrack
 
 _OPENGL_FROM_OPENCV = np.diag([1.0, -1, -1, 1])
@@ -61,7 +61,7 @@ def kubric_objects(
         # Kubric's `positions` are centres of mass, so the box's centre comes from its corners.
         corners = unit * np.array(instance["bboxes_3d"], float)
         size = np.linalg.norm(corners[0, [4, 2, 1]] - corners[0, 0], axis=1)
-        poses = (np.linalg.inv(world_from_camera) @ _poses(instance["quaternions"], corners.mean(axis=1)))[frames]
+        poses = (inverse(world_from_camera) @ _poses(instance["quaternions"], corners.mean(axis=1)))[frames]
         visibility = relative_visibility(np.array(instance["visibility"])[frames], poses)
         moving = bool(np.linalg.norm(corners - corners[0], axis=2).max() > _MOVED * np.linalg.norm(size))
         axis = description["symmetry_axes"].get(category)
@@ -106,7 +106,7 @@ class KubricSequence(Recording):
     def camera_from_world(self, index: int) -> np.ndarray:
         with reading(self.listing, "Kubric's metadata, with every frame's poses", IndexError):
             poses = _world_from_camera(self._metadata["camera"], self.notes["metres_per_unit"])
-            return np.linalg.inv(poses[int(self.frame_names[index])])
+            return inverse(poses[int(self.frame_names[index])])
 
     def _depth(self, index: int) -> np.ndarray:
         return z_from_ray_length(super()._depth(index), self.intrinsics)

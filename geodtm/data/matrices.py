@@ -18,6 +18,7 @@ from geodtm.geometry.poses import as_rigid
 MAX_LIST_BYTES = 64 << 20
 _MAX_MATRIX_BYTES = 64 << 10
 _MAX_FRAME_INTERVAL_S = 5
+_MAX_CAMERA_STEP_M = 0.5
 _WRONG_UNIT_RATIO = 5  # Decimetres and smaller units are off by more, and a tracker's error is far less.
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
 _CELL = re.compile(r"""[^\s,;\[\]()"'|]+""")
@@ -78,6 +79,24 @@ def _rows(text: str) -> list[str]:
 def read_pose(path: Path) -> np.ndarray:
     matrix = read_matrix(path, "a 4×4 or 3×4 pose matrix as text")
     return as_rigid(str(path), matrix.reshape(-1, 4) if 1 in matrix.shape and matrix.size in (12, 16) else matrix)
+
+
+def read_trajectory(path: Path) -> list[np.ndarray | None]:
+    """A camera's poses, each on a line or as a block of four lines. One that is all NaN is unknown."""
+    expected = "a pose in metres for each frame, as 16 or 12 numbers on a line or as 4×4 blocks"
+    table = read_matrix(path, expected, MAX_LIST_BYTES)
+    with reading(path, expected):
+        if table.ndim == 2 and not (table.shape[1] in (12, 16) or (table.shape[1] == 4 and len(table) % 4 == 0)):
+            raise ValueError(f"it has {len(table)} rows of {table.shape[1]} numbers")
+        blocks = table.reshape(-1, 3 if table.shape[-1] == 12 else 4, 4)
+    poses = [
+        None if np.isnan(block).all() else as_rigid(f"Pose {number} of {path}", block)
+        for number, block in enumerate(blocks)
+    ]
+    places = np.array([pose[:3, 3] for pose in poses if pose is not None])
+    if len(places) > 1 and (step := np.median(np.linalg.norm(np.diff(places, axis=0), axis=1))) > _MAX_CAMERA_STEP_M:
+        raise InputError(f"{path} moves the camera by {step:.3g} a frame, as in millimetres. It should be {expected}.")
+    return poses
 
 
 def check_metres(name: str, positions: np.ndarray, expected: np.ndarray) -> None:

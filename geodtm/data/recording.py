@@ -15,6 +15,7 @@ from geodtm.data.images import read_depth, read_rgb, skipped_in, white_level
 from geodtm.data.matrices import check_metres
 from geodtm.data.pairing import partners, times_in
 from geodtm.errors import InputError
+from geodtm.geometry.poses import inverse
 from geodtm.pictures import as_depth
 from geodtm.records import Frame, ObjectTrack, Sequence
 from geodtm.starting import fit_box
@@ -28,8 +29,6 @@ class Shot:
 
 
 class Recording(Sequence):
-    """`warnings` tells the user what was left out, a line each."""
-
     def __init__(self, path: Path, shots: Mapping[str, Shot], camera: Camera, warnings: tuple[str, ...] = ()) -> None:
         assert camera.intrinsics is not None
         self.path, self.name, self.frame_names = path, path.resolve().name, list(shots)
@@ -45,10 +44,6 @@ class Recording(Sequence):
 
     def timestamp(self, index: int) -> float | None:
         return self.shots[index].timestamp
-
-    def camera_from_world(self, index: int) -> np.ndarray | None:
-        """The camera's pose (4, 4) in metres, where the layout states it."""
-        return None
 
     def files(self) -> list[Path]:
         return [file for shot in self.shots for file in (shot.rgb, shot.depth)]
@@ -74,7 +69,7 @@ class Recording(Sequence):
         box, size = fit_box(self.frame(index), self.mask(index) == track.mask_id, track.poses[index, :3, :3])
         if track.poses[index, :3, 3].any():  # Poses may be relative to the first, and then they show no unit.
             check_metres(f"The poses of '{track.name}' in {self.path}", track.poses[[index], :3, 3], box[None, :3, 3])
-        centre = (np.linalg.inv(track.poses[index]) @ box)[:3, 3]
+        centre = (inverse(track.poses[index]) @ box)[:3, 3]
         return with_box(track, centre - size / 2, centre + size / 2)
 
 

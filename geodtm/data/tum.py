@@ -18,7 +18,7 @@ from geodtm.data.pairing import nearest
 from geodtm.data.recording import Recording, pair_images
 from geodtm.files import reading
 from geodtm.geometry.cameras import pinhole
-from geodtm.geometry.poses import pose_from
+from geodtm.geometry.poses import inverse, pose_from
 
 _ROW = re.compile(r"""["']?(-?\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?)["']?[\s,;]+["']?(.+?)["']?[\s,;]*(?:\s#.*)?""")
 _KINECT_SIZE = (640, 480)
@@ -53,7 +53,7 @@ class TumSequence(Recording):
         if offsets.min(initial=np.inf) > self._max_offset:
             return None
         row = self._trajectory[offsets.argmin()]
-        return np.linalg.inv(pose_from(Rotation.from_quat(row[4:]).as_matrix(), row[1:4]))
+        return inverse(pose_from(Rotation.from_quat(row[4:]).as_matrix(), row[1:4]))
 
     @cached_property
     def _trajectory(self) -> np.ndarray:

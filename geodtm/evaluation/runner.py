@@ -7,6 +7,7 @@ import os
 import zlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -23,6 +24,8 @@ from geodtm.parallel import run_jobs
 from geodtm.pictures import as_array
 from geodtm.records import Estimate, Frame, ObjectTrack, Sequence
 from geodtm.starting import EmptyStartError
+from geodtm.tracking import Scene, Tracker
+from geodtm.tracking.scene import MAX_OBJECTS
 
 PROTOCOLS = {
     "exact": PoseNoise(),
@@ -47,13 +50,26 @@ def evaluate(
     Args:
         make_tracker: called once for each object. It returns anything with `start(frame, pose=, size=)` and
             `step(frame)`; `start` also gets `category=` and its `symmetry_axis=` if it accepts them. `step` returns
-            a 4×4 pose, or an object with `.pose` and optionally `.size` and `.status`.
+            a 4×4 pose, or an object with `.pose` and optionally `.size` and `.status`. Plain `Tracker`s with the same
+            weights, as from `spawn`, are not started themselves: their objects share one `Scene` in each sequence.
         protocol: the noise on the start pose: "exact", "six_pack" or "captra". "masks" is "exact", and the only one
             that also gives `step` each frame's true mask, as `mask=`.
         seed: of that noise, which otherwise depends only on the names of sequence and object.
         category: score this one only.
         workers: processes that share the sequences. With more than one, `make_tracker` must be picklable.
     """
+    return evaluate_by_category(partial(_for_any, make_tracker), sequences, protocol, seed, category, workers)
+
+
+def evaluate_by_category(
+    make_tracker: Callable[[str | None], Any],
+    sequences: Iterable[Sequence],
+    protocol: str,
+    seed: int,
+    category: str | None,
+    workers: int,
+) -> Report:
+    """As `evaluate`, but `make_tracker` is told each object's category."""
     if protocol not in PROTOCOLS:
         raise unknown("protocol", protocol, PROTOCOLS)
     if seed < 0:
@@ -80,6 +96,10 @@ def evaluate(
     facts.update({key: value for outcome in outcomes for key, value in outcome.notes.items()})
     errors = [error for outcome in outcomes for error in outcome.errors]
     return make_report(errors, category, **facts, tracks=len(starts), failed_starts=sum(map(bool, starts)))
+
+
+def _for_any(make_tracker: Callable[[], Any], category: str | None) -> Any:
+    return make_tracker()
 
 
 def make_report(errors: list[FrameError], category: str | None, **protocol: Any) -> Report:
@@ -120,49 +140,72 @@ class _Outcome:
 
 
 def _score_sequence(
-    make_tracker: Callable[[], Any], sequence: Sequence, protocol: str, seed: int, category: str | None
+    make_tracker: Callable[[str | None], Any], sequence: Sequence, protocol: str, seed: int, category: str | None
 ) -> _Outcome:
-    starts, outcome, followers = start_frames(sequence, category), _Outcome(dict(sequence.notes)), {}
+    starts, outcome, followers = start_frames(sequence, category), _Outcome(dict(sequence.notes)), _Followers()
     for index in range(min((first for _, first in starts), default=len(sequence)), len(sequence)):
         frame, ids = sequence.frame(index), sequence.mask(index) if protocol == "masks" else None
+        estimates = followers.step(frame, ids)
         for number, (track, first) in enumerate(starts):
             if index == first:
-                pose, size = noisy_start(sequence, track, first, protocol, seed)
-                followers[number] = _Follower(make_tracker(), frame, pose, size, track)
-                outcome.start_failures.append(followers[number].failure)
-            elif index > first:
-                estimate = followers[number].step(frame, {} if ids is None else {"mask": ids == track.mask_id})
-                if track.known[index]:
-                    outcome.errors.append(
-                        frame_error(sequence.name, sequence.frame_names[index], index, track, estimate)
-                    )
+                start = Estimate(*noisy_start(sequence, track, first, protocol, seed), "lost", 0.0)
+                failure = followers.add(str(number), make_tracker(track.category), frame, start, track)
+                outcome.start_failures.append(failure)
+            elif index > first and track.known[index]:
+                name = sequence.frame_names[index]
+                outcome.errors.append(frame_error(sequence.name, name, index, track, estimates[str(number)]))
     return outcome
 
 
-class _Follower:
-    """Anyone's tracker, giving checked estimates. One that finds nothing to start on is lost for the whole track."""
+class _Followers:
+    """The trackers of one sequence. An object that offers nothing to start on is lost for the whole track."""
 
-    def __init__(self, tracker: Any, frame: Frame, pose: np.ndarray, size: np.ndarray, track: ObjectTrack) -> None:
-        self.tracker, self.name, self.held, self.failure = tracker, track.name, Estimate(pose, size, "lost", 0.0), ""
-        accepted = inspect.signature(tracker.start).parameters
-        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values())
+    def __init__(self) -> None:
+        self.scenes: list[Scene] = []
+        self.trackers: dict[str, Any] = {}  # those that are not geodtm's own
+        self.truths: dict[str, ObjectTrack] = {}
+        self.starts: dict[str, Estimate] = {}
+
+    def add(self, key: str, tracker: Any, frame: Frame, start: Estimate, track: ObjectTrack) -> str:
+        """Returns why the object could not be started, or ""."""
+        self.truths[key], self.starts[key] = track, start
+        placed = {"pose": start.pose.copy(), "size": start.size.copy()}
         # Symmetry is known only as a fact about a category.
-        facts = {"category": track.category, "symmetry_axis": track.symmetry_axis if track.category else None}
-        given = {key: value for key, value in facts.items() if takes_any or key in accepted}
+        facts: dict = {"category": track.category, "symmetry_axis": track.symmetry_axis if track.category else None}
         try:
-            tracker.start(frame, pose=pose.copy(), size=size.copy(), **given)
+            if type(tracker) is Tracker:  # a subclass may have methods of its own
+                self._scene_for(tracker).add(key, frame, **placed, **facts)
+            else:
+                accepted = inspect.signature(tracker.start).parameters
+                takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values())
+                tracker.start(frame, **placed, **{name: facts[name] for name in facts if takes_any or name in accepted})
+                self.trackers[key] = tracker
         except EmptyStartError as error:
-            self.failure = str(error)
+            return str(error)
+        return ""
 
-    def step(self, frame: Frame, extras: Mapping[str, np.ndarray]) -> Estimate:
-        if self.failure:
-            return self.held
-        result = self.tracker.step(frame, **extras)
-        size = getattr(result, "size", None) if hasattr(result, "pose") else None
-        return Estimate(
-            as_rigid(f"The pose that the tracker gave for '{self.name}'", as_array(getattr(result, "pose", result))),
-            self.held.size
-            if size is None
-            else as_size(f"The size that the tracker gave for '{self.name}'", as_array(size)),
-            getattr(result, "status", "tracked"),
-        )
+    def step(self, frame: Frame, ids: np.ndarray | None) -> dict[str, Estimate]:
+        masks = {} if ids is None else {key: ids == track.mask_id for key, track in self.truths.items()}
+        results: dict[str, Any] = dict(self.starts)
+        for scene in self.scenes:
+            if scene.tracks:
+                results.update(scene.step(frame, {key: masks.get(key) for key in scene.tracks}))
+        for key, tracker in self.trackers.items():
+            results[key] = tracker.step(frame, **({"mask": masks[key]} if masks else {}))
+        return {key: _checked(result, self.truths[key].name, self.starts[key].size) for key, result in results.items()}
+
+    def _scene_for(self, tracker: Tracker) -> Scene:
+        for scene in self.scenes:
+            if scene.pipeline is tracker.pipeline and len(scene.tracks) < MAX_OBJECTS:
+                return scene
+        self.scenes.append(Scene(tracker.pipeline))
+        return self.scenes[-1]
+
+
+def _checked(result: Any, name: str, first_size: np.ndarray) -> Estimate:
+    size = getattr(result, "size", None) if hasattr(result, "pose") else None
+    return Estimate(
+        as_rigid(f"The pose that the tracker gave for '{name}'", as_array(getattr(result, "pose", result))),
+        first_size if size is None else as_size(f"The size that the tracker gave for '{name}'", as_array(size)),
+        getattr(result, "status", "tracked"),
+    )

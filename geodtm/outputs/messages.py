@@ -9,4 +9,4 @@ from geodtm.records import Sequence
 
 def warnings_of(sequences: Iterable[Sequence]) -> list[str]:
     """Each line once, in order."""
-    return list(dict.fromkeys(line for sequence in sequences for line in getattr(sequence, "warnings", ())))
+    return list(dict.fromkeys(line for sequence in sequences for line in sequence.warnings))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from geodtm.data.folder import write_annotations, write_images
+from geodtm.data.folder import CAMERA_POSES_FILE, write_annotations, write_images
 from geodtm.data.matrices import write_matrix
 from geodtm.records import Frame, ObjectTrack
 from geodtm.synthetic.categories import random_instance
@@ -15,8 +15,6 @@ from geodtm.synthetic.meshes import Mesh
 from geodtm.synthetic.recipe import MakeObject, Recipe
 from geodtm.synthetic.shapes import random_object
 from geodtm.synthetic.user_meshes import list_meshes, load_mesh, meshes_of_split
-
-CAMERA_POSES_FILE = "world_from_camera.txt"
 
 
 def write_clip(folder: Path, recipe: Recipe, seed: int, split: str, index: int) -> None:

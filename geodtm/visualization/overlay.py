@@ -31,8 +31,8 @@ def draw(frame: Frame, estimates: Iterable[Estimate]) -> np.ndarray:
     width = max(1.5, max(image.size) / 360)
     for number, estimate in enumerate(estimates):
         colour = _BOX_COLOURS[number % len(_BOX_COLOURS)] if estimate.status == "tracked" else _LOST_COLOUR
-        box_pose = estimate.pose if estimate.object_from_box is None else estimate.pose @ estimate.object_from_box
-        _draw_segments(image, transform(box_pose, corners(estimate.size))[EDGES], frame.intrinsics, colour, width)
+        edges = transform(estimate.camera_from_box, corners(estimate.size))[EDGES]
+        _draw_segments(image, edges, frame.intrinsics, colour, width)
         for axis, axis_colour in zip(np.eye(3) * 0.4 * estimate.size.max(), _AXIS_COLOURS):
             segment = transform(estimate.pose, np.array([0 * axis, axis]))
             _draw_segments(image, segment[None], frame.intrinsics, axis_colour, 1.3 * width)

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
 from uuid import UUID, uuid4
 
 import numpy as np
@@ -16,13 +14,13 @@ import torch
 from geodtm.data.discovery import open_test_split
 from geodtm.data.options import ReadOptions, default_cache, split_overrides
 from geodtm.errors import InputError
-from geodtm.evaluation import Report, evaluate
+from geodtm.evaluation import Report
 from geodtm.evaluation.pose_files import evaluate_poses
+from geodtm.evaluation.runner import evaluate_by_category
 from geodtm.outputs.folder import data_folders, output_folder
 from geodtm.outputs.messages import warnings_of
 from geodtm.outputs.scores import ACCURACY_FILE, SCORE_FILES, write_scores
 from geodtm.parallel import World, usable_cores
-from geodtm.records import Estimate, Frame
 from geodtm.tracking import Tracker
 from geodtm.visualization.plots import plot_accuracy
 
@@ -70,11 +68,11 @@ def evaluate_dataset(
             if world.size > 1:
                 device = torch.device("cuda" if any(item.startswith("device=cuda") for item in overrides) else "cpu")
                 settings.append(f"device={stack.enter_context(world.joined(device)).device}")
-            make_tracker = partial(_ByCategory, str(pipeline), tuple(settings), uuid4())
+            make_tracker = partial(_tracker_for, str(pipeline), tuple(settings), uuid4())
             if workers is None:
                 alone = any(item.startswith("device=") for item in settings)
                 workers = 1 if alone else min(usable_cores(), sum(map(len, sequences)) // _FRAMES_A_WORKER)
-            report = evaluate(make_tracker, sequences, protocol, seed, category, workers)
+            report = evaluate_by_category(make_tracker, sequences, protocol, seed, category, workers)
             report.protocol.update(pipeline=str(pipeline), overrides=overrides)
         if world.rank > 0:
             return None
@@ -90,21 +88,8 @@ def _loaded(source: str, overrides: tuple[str, ...], evaluation: UUID) -> Tracke
     return Tracker.from_config(source, overrides)
 
 
-@dataclass
-class _ByCategory:
-    """A tracker that waits to be told the category before it picks its weights."""
-
-    source: str
-    overrides: tuple[str, ...]
-    evaluation: UUID
-
-    def start(self, frame: Frame, category: str | None, **known: Any) -> Estimate:
-        source = self.source.replace("{category}", category or "any")
-        self.tracker = _loaded(source, self.overrides, self.evaluation).spawn()
-        return self.tracker.start(frame, category=category, **known)
-
-    def step(self, frame: Frame, mask: np.ndarray | None = None) -> Estimate:
-        return self.tracker.step(frame, mask)
+def _tracker_for(source: str, overrides: tuple[str, ...], evaluation: UUID, category: str | None) -> Tracker:
+    return _loaded(source.replace("{category}", category or "any"), overrides, evaluation).spawn()
 
 
 def _write_report(report: Report, out: Path) -> None:

@@ -27,7 +27,7 @@ def _describe(sequence: Sequence) -> dict[str, Any]:
         "resolution": frame.depth.shape[::-1],
         "intrinsics": sequence.intrinsics.tolist(),
         "median_depth_m": float(np.median(depths)) if len(depths) else None,
-        "warnings": list(getattr(sequence, "warnings", ())),
+        "warnings": list(sequence.warnings),
         **sequence.notes,
         "objects": [
             {

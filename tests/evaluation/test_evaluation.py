@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -106,6 +107,39 @@ def test_deleting_later_masks_and_poses_changes_no_estimate(tmp_path, realtime, 
     for sequences in (moving_clips[:1], geodtm.open_dataset(clip)):
         geodtm.evaluate(lambda: Watched(realtime.pipeline), sequences, "six_pack")
     assert_same_poses(estimates[:15], estimates[15:])
+
+
+@pytest.mark.parametrize("protocol", ["exact", "masks"])
+def test_a_sequences_objects_share_one_scene_whenever_they_start(realtime, tossed, protocol):
+    clip = copy(tossed[0])
+    first, late, *_ = sorted(clip.objects, key=lambda one: one.first_visible)
+    clip.objects = [first, replace(late, visibility=np.where(np.arange(10) < 2, 0, 1.0))]
+    scene, expected = geodtm.Scene(realtime.pipeline), []
+    for index, frame in enumerate(clip):
+        masks = {one.name: clip.mask(index) == one.mask_id for one in clip.objects if one.name in scene.tracks}
+        estimates = scene.step(frame, masks if protocol == "masks" else None) if scene.tracks else {}
+        for one in clip.objects:
+            if index == one.first_visible:
+                axis = one.symmetry_axis if one.category else None
+                scene.add(one.name, frame, pose=one.poses[index], size=one.size, symmetry_axis=axis)
+            elif one.name in estimates:
+                expected.append(errors(estimates[one.name].pose, one.poses[index])[1])
+    found = [error.translation_cm for error in geodtm.evaluate(realtime.spawn, [clip], protocol).errors]
+    assert len(found) > 9 and found == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_tracker_is_not_given_the_cameras_poses(tmp_path, moving_clips):
+    folder, given = shutil.copytree(moving_clips[0].path, tmp_path / "clip"), []
+    np.savetxt(folder / "world_from_camera.txt", np.tile(pose_from(translation=[1, 2, 3]).ravel(), (16, 1)))
+    (clip,) = geodtm.open_dataset(folder)
+
+    class Peeking(Stubborn):
+        def step(self, frame):
+            given.append(frame.camera_from_world)
+            return self.pose
+
+    geodtm.evaluate(Peeking, [clip])
+    assert given == [None] * 15 and clip.camera_from_world(3)[:3, 3].tolist() == [-1, -2, -3]
 
 
 def test_only_the_masks_protocol_gives_masks(moving_clips):
