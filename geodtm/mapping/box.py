@@ -4,31 +4,30 @@ from __future__ import annotations
 
 import numpy as np
 
-from geodtm.geometry.boxes import Box, enclosing, tightest_axes, volume_along
+from geodtm.geometry.boxes import Box, enclosing, likely_axes, misfit, tightest_axes, unseen_faces
 from geodtm.mapping.surfels import CONFIRMED
 
-_SEEN_FROM = 0.5  # a face's place is known once a line of sight has had a smaller cosine with its outward normal
-_TIGHTER = 0.85  # of the volume, for other axes to be taken
-_NOTICEABLE = 0.02  # diagonals
+_FEWEST_SURFELS, _MOST_SURFELS = 30, 1000
+_BETTER = 0.2  # the fall in misfit for which other axes are taken
+_NOTICEABLE = 0.03  # diagonals
 
 
 def refitted(box: Box, surfels: np.ndarray, bearings: np.ndarray) -> Box:
-    """The box round the confirmed surfels, or `box` itself if that is nearly the same. `bearings` (K, 3) are the views'."""
-    confirmed = surfels[surfels["weight"] >= CONFIRMED]
-    confirmed = confirmed[:: 1 + len(confirmed) // 1000]
-    if len(confirmed) < 30:
+    """The box round the confirmed surfels, or `box` itself if that is nearly the same or is the user's.
+
+    `bearings` (K, 3) are the keyframes' lines of sight. Each axis keeps its name and its sign.
+    """
+    confirmed = np.flatnonzero(surfels["weight"] >= CONFIRMED)
+    if not box.fitted or len(confirmed) < _FEWEST_SURFELS:
         return box
-    points, axes = confirmed["point"].astype(float), box.pose[:3, :3]
+    confirmed = confirmed[:: 1 + len(confirmed) // _MOST_SURFELS]
+    points, normals = (surfels[field][confirmed].astype(float) for field in ("point", "normal"))
+    axes, turned = box.pose[:3, :3], False
     if not box.fixed_axes:
-        other = tightest_axes(points, confirmed["normal"].astype(float), like=axes)
-        axes = other if volume_along(points, other) < _TIGHTER * volume_along(points, axes) else axes
-    cosines = bearings @ axes
-    pose, size = enclosing(
-        points, axes, np.array([cosines.max(axis=0) < -_SEEN_FROM, cosines.min(axis=0) > _SEEN_FROM])
-    )
-    change = max(np.abs(size - box.size).max(), np.abs(pose - box.pose)[:3, 3].max()) / box.diagonal
-    return (
-        box._replace(pose=pose, size=size)
-        if change > _NOTICEABLE or not np.array_equal(axes, box.pose[:3, :3])
-        else box
-    )
+        other = tightest_axes(points, normals, np.vstack([likely_axes(points, normals), axes[:, 1]]), like=axes)
+        before, after = misfit(points, normals, np.array([axes, other]))
+        if turned := after < before - _BETTER:
+            axes = other
+    pose, size = enclosing(points, axes, unseen_faces(bearings, axes), box.pose[:3, 3])
+    face_shifts = np.abs(size - box.size) / 2 + np.abs((pose - box.pose)[:3, 3] @ axes)
+    return box._replace(pose=pose, size=size) if turned or face_shifts.max() > _NOTICEABLE * box.diagonal else box

@@ -1,7 +1,7 @@
-"""The first frame: finding an object's box from a mask or a rectangle, and checking a box that the user gave."""
+"""The first frame: finding an object's mask and box, and checking that an object is there."""
 
 from geodtm.starting.box_fit import fit_box
-from geodtm.starting.checks import EmptyStartError, check_start
+from geodtm.starting.checks import EmptyStartError
 from geodtm.starting.segmentation import segment_rectangle
 
-__all__ = ["EmptyStartError", "check_start", "fit_box", "segment_rectangle"]
+__all__ = ["EmptyStartError", "fit_box", "segment_rectangle"]

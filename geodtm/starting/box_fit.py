@@ -3,92 +3,96 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy.ndimage import binary_erosion
 
-from geodtm.errors import InputError
-from geodtm.geometry.poses import pose_from, unit
+from geodtm.geometry.boxes import enclosing, likely_axes, misfit, squareness, tightest_axes, unseen_faces
+from geodtm.geometry.poses import unit
 from geodtm.records import Frame
-from geodtm.starting.checks import EmptyStartError, check_depth_unit
-from geodtm.starting.patch import Patch
-from geodtm.view import mask_at
+from geodtm.starting.checks import EmptyStartError
+from geodtm.starting.patch import Patch, rectangle_round
+from geodtm.view import depth_noise
 
 _FEWEST_CELLS = 8
-_OUTLIERS = 0.3  # per cent of the points at each end of an axis
-_PADDING = 0.02  # of the diagonal, on each side
+_TOUCHING = 0.15  # spans of the mask, beside the sensor's noise
+_UPRIGHT = 0.3  # the misfit that y may cost, to point up from a plane which the object is not seen to touch
+_ROUNDED_OFF = 1.5  # by which a round object's outline seems too near, in its depth behind the mean surface
 
 
-def fit_box(frame: Frame, mask: np.ndarray, rotation: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+def fit_box(
+    frame: Frame, mask: np.ndarray, rotation: np.ndarray | None = None, symmetry_axis: int | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """`camera_from_box` and the box's size, with the axes of `rotation` if that is given.
 
-    Otherwise, y points up from the surface that the object stands on, or the box is the smallest of a few tried.
-    The far side cannot be seen, so a shallow box is deepened away from the camera.
+    Otherwise y points up from the support, or is the axis nearest to up. Of the others, z faces the camera more, and
+    x points right. The far side cannot be seen, so a shallow box is deepened away from the camera.
     """
-    if not mask.any():
-        raise InputError("The mask is empty. It should be non-zero on the object and zero elsewhere.")
-    check_depth_unit(frame)
-    columns, rows = np.flatnonzero(mask.any(axis=0)), np.flatnonzero(mask.any(axis=1))
-    patch = Patch(frame, np.array([columns[0] - 0.5, rows[0] - 0.5, columns[-1] + 0.5, rows[-1] + 0.5]))
-    masked = mask_at(mask, patch.points, frame.intrinsics)
-    if masked.sum() < _FEWEST_CELLS:
+    patch = Patch(frame, rectangle_round(mask)) if mask.any() else None
+    if patch is None or (patch.cells_of(mask) & patch.measured).sum() < _FEWEST_CELLS:
         raise EmptyStartError("There is no depth under the mask. Shiny, clear and very near things give none.")
-    members = _main_body(patch, masked)
-    support = _support(patch, members, ~masked)
-    if support is not None and (above := members & (patch.heights(support) > patch.noise)).sum() > members.sum() / 3:
-        members = _main_body(patch, above)
-    points = patch.points[members]
-    if support is not None:
-        points = np.concatenate([points, points - patch.heights(support)[members, None] * support[:3]])
+    masked = patch.cells_of(mask)
+    points, sound = _surface(patch, masked)
+    outline = points[~binary_erosion(masked.reshape(patch.cells, -1)).ravel()[masked]].mean(axis=0)
+    bulge = outline - points.mean(axis=0)
+    sight, plane, standing = unit(points.mean(axis=0)), patch.support, False
+    if plane is not None:
+        heights = points @ plane[:3] + plane[3]
+        standing = np.percentile(heights, 2) < _TOUCHING * patch.span + 3 * depth_noise(patch.anchor[2])
+        if standing:
+            footprint = points - heights[:, None] * plane[:3]
+            points = np.concatenate([np.where(heights[:, None] > 0, points, footprint), footprint])
     if rotation is None:
-        ups = [support[:3]] if support is not None else _likely_axes(points, patch.normals[members])
-        rotation = min((_tightest_heading(points, up) for up in ups), key=lambda axes: _volume(points @ axes))
-
-    low, high = np.percentile(points @ rotation, [_OUTLIERS, 100 - _OUTLIERS], axis=0)
-    sight, extents = unit(low + high), high - low
-    deep = np.abs(sight).argmax()
-    if support is None or abs(rotation[:, deep] @ support[:3]) < 0.7:
-        others = np.delete(extents, deep)
-        hidden = max(0.3 * extents[deep] * (support is None), 0.7 * others.min() - extents[deep])
-        (high if sight[deep] > 0 else low)[deep] += np.sign(sight[deep]) * hidden
-    return pose_from(rotation, rotation @ (low + high) / 2), high - low + 2 * _PADDING * np.linalg.norm(high - low)
+        rotation = _axes(points, patch.normals[sound], sight, plane, standing)
+        if symmetry_axis is not None:
+            rotation = _with_round_axis(rotation, symmetry_axis, patch.points[sound], patch.normals[sound])
+    unseen = unseen_faces(sight[None], rotation)
+    if plane is not None and standing:
+        unseen &= np.abs(plane[:3] @ rotation) < 0.7
+    # An outline runs round the object's middle. Where the surface curves away, depth ends short of it.
+    roundness = np.clip((0.95 - squareness(patch.normals[sound], rotation[None])[0]) / 0.25, 0, 1)
+    return enclosing(points, rotation, unseen, outline + _ROUNDED_OFF * roundness * (bulge @ sight) * sight)
 
 
-def _main_body(patch: Patch, members: np.ndarray) -> np.ndarray:
-    """Without the scraps of background that a mask's border catches."""
-    labels = patch.pieces(members)
-    sizes = np.bincount(labels, members)
-    main = members & (labels == sizes.argmax())
-    near = np.abs(patch.points[:, 2] - np.median(patch.points[main, 2])) < np.median(patch.span[main])
-    return main | (members & near & (sizes[labels] > 0.04 * sizes.max()))
+def _surface(patch: Patch, masked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The object's points under a mask, and the cells whose own depth is sound.
+
+    Depth along an outline is often the background's, or between the two. Such cells take the nearest sound depth.
+    """
+    sound = masked & patch.measured
+    for narrower in (patch.heights > patch.roughness, patch.normals.any(axis=1), patch.blurred(masked) > 0.7):
+        sound = sound & narrower if (sound & narrower).sum() > sound.sum() / 3 else sound
+    labels = patch.pieces(masked)
+    sizes = np.bincount(labels, sound)
+    main = sound & (labels == sizes.argmax())
+    near = np.abs(patch.points[:, 2] - np.median(patch.points[main, 2])) < patch.span
+    sound = main | (sound & near & (sizes[labels] > 0.04 * sizes.max()))
+    points = patch.at_depth(patch.points[patch.nearest(sound), 2])
+    return points[masked], sound
 
 
-def _support(patch: Patch, members: np.ndarray, others: np.ndarray) -> np.ndarray | None:
-    """The plane round the object, if the object touches it from above."""
-    span = np.median(patch.span[members])
-    plane = patch.largest_plane(
-        others & (np.linalg.norm(patch.points - patch.points[members].mean(axis=0), axis=1) < 1.3 * span)
-    )
-    if plane is None:
-        return None
-    lowest = np.percentile(patch.heights(plane)[members], 2)
-    return plane if abs(lowest) < 0.06 * span + 2 * np.median(patch.noise[members]) else None
+def _axes(
+    points: np.ndarray, normals: np.ndarray, sight: np.ndarray, plane: np.ndarray | None, standing: bool
+) -> np.ndarray:
+    level = plane is not None and (standing or plane[1] < 0)
+    up = plane[:3] if plane is not None and level else np.array([0.0, -1.0, 0.0])
+    # Seen from straight above, the front is the side at the bottom of the image.
+    right = unit(np.cross(sight - [0, 0.5 * abs(sight @ up), 0], up))
+    like = np.column_stack([right, up, np.cross(right, up)])
+    upright = tightest_axes(points, normals, up[None], like)
+    if standing:
+        return upright
+    free = tightest_axes(points, normals, likely_axes(points, normals), like)
+    free = tightest_axes(points, normals, free.T, like)
+    upright_cost, free_cost = misfit(points, normals, np.array([upright, free]))
+    return upright if upright_cost < free_cost + _UPRIGHT * level else free
 
 
-def _likely_axes(points: np.ndarray, normals: np.ndarray) -> list[np.ndarray]:
-    """The principal axes, and the commonest normal, which belongs to a flat face if there is one."""
-    tried = normals[:: 1 + len(normals) // 200]
-    agreeing = normals @ tried.T > 0.97
-    commonest = normals[agreeing[:, agreeing.sum(axis=0).argmax()]].sum(axis=0)
-    return [*np.linalg.eigh(np.cov(points.T))[1].T, *([unit(commonest)] if commonest.any() else [])]
-
-
-def _tightest_heading(points: np.ndarray, up: np.ndarray) -> np.ndarray:
-    """Axes with y along `up`, turned about it to the smallest footprint."""
-    first = unit(np.cross(up, np.eye(3)[np.abs(up).argmin()]))
-    angles = np.radians(np.arange(0, 180, 1.5))[:, None]
-    headings = np.cos(angles) * first + np.sin(angles) * np.cross(first, up)
-    widths = np.ptp(points @ headings.T, axis=0).reshape(2, -1)
-    x = headings[widths.prod(axis=0).argmin()]
-    return np.stack([x, up, np.cross(x, up)], axis=1)
-
-
-def _volume(points: np.ndarray) -> float:
-    return float(np.ptp(points, axis=0).prod())
+def _with_round_axis(axes: np.ndarray, symmetry_axis: int, points: np.ndarray, normals: np.ndarray) -> np.ndarray:
+    """The axes, renamed if the surface is clearly rounder about another than about `symmetry_axis`."""
+    errors = []
+    for axis in axes.T:
+        # Every normal's line meets the axis of a round object.
+        across = np.cross(axis, normals)
+        moments = np.sum(across * (points - points.mean(axis=0)), axis=1)
+        errors.append(np.abs(across @ np.linalg.lstsq(across, moments, rcond=1e-6)[0] - moments).mean())
+    best = int(np.argmin(errors))
+    return np.roll(axes, symmetry_axis - best, axis=1) if errors[best] < 0.7 * errors[symmetry_axis] else axes

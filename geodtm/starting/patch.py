@@ -2,68 +2,105 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import numpy as np
+from scipy.ndimage import distance_transform_edt, gaussian_filter
 from scipy.sparse import coo_matrix
 from scipy.sparse.csgraph import connected_components
 
-from geodtm.geometry.cameras import project
+from geodtm.geometry.cameras import back_project
 from geodtm.records import Frame
+from geodtm.starting.support import find_support
 from geodtm.view import depth_noise, view_of_square
 
-_CELLS, _SURROUND = 112, 1.7
-_PLANE_TRIES = 200
+_CELLS, _SURROUND = 112, 1.6
+_EDGE_BLUR = 0.005  # radians
+_STEEPEST = 4.0  # depth change per unit of width on one surface
+# Brightness and two opponent colours. Brightness counts least, because shading changes it.
+_OPPONENTS = np.array([[0.2, 0.2, 0.2], [0.8, -0.8, 0], [0.4, 0.4, -0.8]])
+
+
+def rectangle_round(mask: np.ndarray) -> np.ndarray:
+    columns, rows = np.flatnonzero(mask.any(axis=0)), np.flatnonzero(mask.any(axis=1))
+    return np.array([columns[0] - 0.5, rows[0] - 0.5, columns[-1] + 0.5, rows[-1] + 0.5])
 
 
 class Patch:
-    """The cells that have depth, in flat arrays; `edges` (E, 2) joins neighbours on one surface.
+    """A square grid of cells, in flat arrays. `rectangle` is (left, top, right, bottom), at its pixels' outer edges.
 
-    `rectangle` is (left, top, right, bottom), at the outer edges of its pixels.
+    Attributes:
+        shown, measured: which cells lie in the image, and which have depth.
+        points: in camera space. A cell without depth has the point of the nearest that has, which bridges holes.
+        outwardness: 0 in the rectangle's middle, and 1 on its border.
+        span: the rectangle's longer side, in metres at the depth of its middle.
+        edges: (2, E), neighbouring cells. `joined` (E,) says which lie on one surface.
     """
 
     def __init__(self, frame: Frame, rectangle: np.ndarray) -> None:
+        self.frame, self.rectangle = frame, rectangle
         low, high = rectangle.reshape(2, 2)
-        half_side = _SURROUND * (high - low).max() / 2 + 2
-        cells = int(min(_CELLS, 2 * half_side))
-        view = view_of_square(frame, (low + high) / 2, half_side, cells)
-        seen = view.points[..., 2] > 0
-        self.points, self.normals, self.colours = (
-            part[seen].astype(float) for part in (view.points, view.normals, view.colours)
-        )
-        self.pixels, self.stride = project(self.points, frame.intrinsics), 2 * half_side / cells
-        # 0 in the rectangle's middle, and 1 on its border.
-        self.outwardness = np.abs((2 * self.pixels - low - high) / (high - low)).max(axis=1, initial=0)
-        self.span = self.points[:, 2] * (high - low).max() / frame.intrinsics[0, 0]  # of the rectangle, at each depth
+        half_side = _SURROUND * (high - low).max() / 2 + 4
+        self.cells = int(min(_CELLS, 2 * half_side))
+        self.stride = 2 * half_side / self.cells
+        view = view_of_square(frame, (low + high) / 2, half_side, self.cells)
+        rows, columns = np.indices((self.cells, self.cells)).reshape(2, -1)
+        self.pixels = (low + high) / 2 + self.stride * (np.column_stack([columns, rows]) - (self.cells - 1) / 2)
+        self.shown = ((self.pixels > -0.5) & (self.pixels < np.array(frame.depth.shape[::-1]) - 0.5)).all(axis=1)
+        self.measured = view.points[..., 2].ravel() > 0
+        self.points = view.points.reshape(-1, 3)[self.nearest(self.measured)].astype(float)
+        self.normals = view.normals.reshape(-1, 3).astype(float)
+        self.colours = view.colours.reshape(-1, 3) @ _OPPONENTS.T
+        self.outwardness = np.abs((2 * self.pixels - low - high) / (high - low)).max(axis=1)
+
+        middle = self.points[self.outwardness <= max(0.5, self.outwardness.min())]
+        self.anchor = middle[middle[:, 2].argsort()[len(middle) // 3]]
+        self.span = self.anchor[2] * (high - low).max() / frame.intrinsics[0, 0]
         self.noise = 2 * depth_noise(self.points[:, 2]) + 0.004 * self.span
 
-        number = np.where(seen, np.cumsum(seen).reshape(seen.shape) - 1, -1)
-        pairs = [(number[:-1], number[1:]), (number[:, :-1], number[:, 1:])]
-        edges = np.concatenate([np.stack([first.ravel(), second.ravel()], axis=1) for first, second in pairs])
-        first, second = edges[edges.min(axis=1) >= 0].T
-        step = 4 * self.stride * self.points[first, 2] / frame.intrinsics[0, 0] + self.noise[first]
-        self.edges = np.stack([first, second], axis=1)[np.abs(self.points[first, 2] - self.points[second, 2]) < step]
+        grid = np.arange(self.cells**2).reshape(self.cells, self.cells)
+        edges = np.hstack([[grid[:-1].ravel(), grid[1:].ravel()], [grid[:, :-1].ravel(), grid[:, 1:].ravel()]])
+        first, second = self.edges = edges[:, self.shown[edges].all(axis=0)]
+        step = _STEEPEST * self.stride * self.points[first, 2] / frame.intrinsics[0, 0] + self.noise[first]
+        self.joined = np.abs(self.points[first, 2] - self.points[second, 2]) < step
 
-    def pieces(self, members: np.ndarray) -> np.ndarray:
-        """A label for each cell; members that touch share one."""
-        first, second = self.edges[members[self.edges].all(axis=1)].T
+    @cached_property
+    def support(self) -> np.ndarray | None:
+        """See `find_support`."""
+        return find_support(self.frame, self.rectangle, self.anchor, self.span) if self.span > 0 else None
+
+    @cached_property
+    def heights(self) -> np.ndarray:
+        """Above the support; infinite if there is none."""
+        plane = self.support
+        return np.full(len(self.points), np.inf) if plane is None else self.points @ plane[:3] + plane[3]
+
+    @cached_property
+    def roughness(self) -> float:
+        """The height within which a cell is part of the support, from the scatter that it shows round the rectangle."""
+        around = self.measured & (self.outwardness > 1) & (np.abs(self.heights) < 1.5 * self.noise)
+        scatter = np.median(np.abs(self.heights[around])) if around.sum() > 20 else depth_noise(self.anchor[2]) / 2
+        return float(4 * scatter + 0.001 + 0.01 * self.span)
+
+    def pieces(self, members: np.ndarray, across_steps: bool = False) -> np.ndarray:
+        """A label for each cell. Members that touch on one surface share one."""
+        first, second = self.edges[:, members[self.edges].all(axis=0) & (self.joined | across_steps)]
         return connected_components(coo_matrix((np.ones(len(first)), (first, second)), (len(members),) * 2))[1]
 
-    def largest_plane(self, members: np.ndarray) -> np.ndarray | None:
-        """The plane that most members lie on, if a quarter do: (normal, offset), positive on the camera's side."""
-        candidates = np.flatnonzero(members & self.normals.any(axis=1))
-        if len(candidates) < 30:
-            return None
-        seeds = candidates[np.linspace(0, len(candidates) - 1, _PLANE_TRIES).astype(int)]
-        points, noise = self.points[candidates], self.noise[candidates]
-        distances = points @ self.normals[seeds].T - np.sum(self.points[seeds] * self.normals[seeds], axis=1)
-        on_plane = np.abs(distances[:, (np.abs(distances) < noise[:, None]).sum(axis=0).argmax()]) < noise
-        for _ in range(4):
-            centre = points[on_plane].mean(axis=0)
-            normal = np.linalg.eigh((points[on_plane] - centre).T @ (points[on_plane] - centre))[1][:, 0]
-            on_plane = np.abs((points - centre) @ normal) < noise
-            if on_plane.sum() < 10:
-                return None
-        plane = np.append(normal, -normal @ centre)
-        return plane * np.sign(plane[3]) if on_plane.mean() > 0.25 else None
+    def nearest(self, members: np.ndarray) -> np.ndarray:
+        """For each cell, the index of the nearest member."""
+        rows, columns = distance_transform_edt(~members.reshape(self.cells, -1), None, False, True).reshape(2, -1)
+        return (rows * self.cells + columns).clip(0)
 
-    def heights(self, plane: np.ndarray) -> np.ndarray:
-        return self.points @ plane[:3] + plane[3]
+    def blurred(self, values: np.ndarray) -> np.ndarray:
+        """Averaged over the distance by which a sensor misplaces edges."""
+        sigma = _EDGE_BLUR * self.frame.intrinsics[0, 0] / self.stride
+        return gaussian_filter(values.reshape(self.cells, -1).astype(float), sigma).ravel()
+
+    def cells_of(self, mask: np.ndarray) -> np.ndarray:
+        columns, rows = np.rint(self.pixels).astype(int).T
+        return mask.take(np.ravel_multi_index((rows, columns), mask.shape, mode="clip")) & self.shown
+
+    def at_depth(self, depths: np.ndarray) -> np.ndarray:
+        """The point at each of `depths` along its cell's ray."""
+        return back_project(self.pixels, depths, self.frame.intrinsics)

@@ -6,7 +6,7 @@ import numpy as np
 
 from geodtm.geometry.boxes import inside
 from geodtm.geometry.cameras import back_project
-from geodtm.geometry.poses import pose_from, transform, unit
+from geodtm.geometry.poses import inverse, pose_from, transform, unit
 from geodtm.records import Estimate, Frame
 from geodtm.stages import Target
 
@@ -24,7 +24,7 @@ def masked_points(frame: Frame, mask: np.ndarray) -> np.ndarray:
 
 
 def _share_in_box(points: np.ndarray, camera_from_box: np.ndarray, size: np.ndarray) -> float:
-    within = inside(transform(np.linalg.inv(camera_from_box), points), size, _MARGIN * float(np.linalg.norm(size)))
+    within = inside(transform(inverse(camera_from_box), points), size, _MARGIN * float(np.linalg.norm(size)))
     return float(within.sum() / max(1, len(points)))
 
 
@@ -38,7 +38,7 @@ def moved_to(points: np.ndarray, target: Target) -> Target:
 
 def id_in_box(frame: Frame, ids: np.ndarray, estimate: Estimate) -> int | None:
     """The largest instance of `ids` (H, W) that lies in the estimate's box, if any does."""
-    box = estimate.pose if estimate.object_from_box is None else estimate.pose @ estimate.object_from_box
+    box = estimate.camera_from_box
     values, areas = np.unique(ids[ids != 0], return_counts=True)
     by_area = values[np.argsort(-areas)].tolist()
     return next(

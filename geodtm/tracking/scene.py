@@ -107,7 +107,8 @@ class Scene:
         """Say where an object is in the latest frame, by its pose, a mask or a rectangle. Its model and frame stay."""
         track = self._track(name)
         with self._inference():
-            return track.correct(*self._latest(frame), *locate_again(frame, pose, mask, box))
+            place = locate_again(frame, track.pipeline.loop, track.estimate, pose, mask, box)
+            return track.correct(*self._latest(frame), *place)
 
     def remove(self, name: str) -> None:
         self._track(name)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,9 @@ from geodtm.geometry.twists import adjoint
 from geodtm.pictures import as_array, as_mask
 from geodtm.records import Estimate, Frame
 from geodtm.stages import Refined, Target
-from geodtm.starting import check_start, fit_box, segment_rectangle
+from geodtm.starting import fit_box, segment_rectangle
+from geodtm.starting.checks import check_boxed_object, check_depth, check_mask, check_masked_object
+from geodtm.starting.segmentation import as_rectangle
 from geodtm.tracking.pipeline import Loop
 
 
@@ -58,44 +60,54 @@ def locate(
     category: str | None,
 ) -> tuple[Target, ObjectFrame, np.ndarray | None]:
     """See `Scene.add`. Also returns the first frame's mask, if there is one."""
-    if loop.centred_camera:
-        check_centred(frame.intrinsics, frame.depth.shape)
     if (size is None and mask is None and box is None) or (size is not None and pose is None):
         raise InputError("To start, give a pose and a size, or a mask, or a 2D box.")
     if object_from_box is not None and size is None:
         raise InputError("object_from_box places a box of the given size, so it needs a pose and a size.")
     pose = None if pose is None else as_rigid("pose", as_array(pose))
-    mask, fitted = _as_mask(frame, mask, box), size is None
+    upright, symmetric = axis_from_y(symmetry_axis), symmetry_axis is not None
+    mask, fitted = _checked_mask(frame, loop, mask, box), size is None
     if size is not None:
         size = as_size("size", as_array(size))
         object_from_box = None if object_from_box is None else as_rigid("object_from_box", as_array(object_from_box))
         camera_from_box = pose if object_from_box is None else pose @ object_from_box
+        check_boxed_object(frame, camera_from_box, size, loop.range_m)
     else:
-        camera_from_box, size = fit_box(frame, mask, None if pose is None else pose[:3, :3])
+        camera_from_box, size = fit_box(frame, mask, None if pose is None else pose[:3, :3], symmetry_axis)
         object_from_box = None if pose is None else inverse(pose) @ camera_from_box
         if object_from_box is not None and (gap := np.linalg.norm(object_from_box[:3, 3])) > 5 * np.linalg.norm(size):
             raise InputError(f"The pose puts the object's origin {gap:.3g} m from the masked points. Is it in metres?")
-    check_start(frame, camera_from_box, size)
-    upright = axis_from_y(symmetry_axis)
-    symmetric = symmetry_axis is not None
     target = Target(
         camera_from_box @ upright, size @ upright[:3, :3], symmetric, category, fitted, symmetric or pose is not None
     )
     return target, ObjectFrame(object_from_box, upright), mask
 
 
-def locate_again(frame: Frame, pose: Any, mask: Any, box: Any) -> tuple[np.ndarray | None, np.ndarray | None]:
-    """See `Scene.correct`. Returns the pose and the mask."""
+def locate_again(
+    frame: Frame, loop: Loop, last: Estimate, pose: Any, mask: Any, box: Any
+) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """See `Scene.correct`. `last` gives the object's box. Returns the pose and the mask."""
     if pose is None and mask is None and box is None:
         raise InputError("To correct an object, give a pose, a mask or a 2D box.")
-    return None if pose is None else as_rigid("pose", as_array(pose)), _as_mask(frame, mask, box)
+    mask = _checked_mask(frame, loop, mask, box)
+    if pose is not None:
+        last = replace(last, pose=as_rigid("pose", as_array(pose)))
+        check_boxed_object(frame, last.camera_from_box, last.size, loop.range_m)
+    return None if pose is None else last.pose, mask
 
 
-def _as_mask(frame: Frame, mask: Any, box: Any) -> np.ndarray | None:
+def _checked_mask(frame: Frame, loop: Loop, mask: Any, box: Any) -> Any:
+    """Check the frame. Returns the mask that was given or that lies in the rectangle `box`, or None without either."""
+    if loop.centred_camera:
+        check_centred(frame.intrinsics, frame.depth.shape)
     if mask is not None and box is not None:
         raise InputError("Give a mask or a box, not both.")
+    rectangle = None if box is None else as_rectangle(box, frame.depth.shape)
+    if mask is not None:
+        check_mask(mask := as_mask(mask, frame.depth.shape))
+    check_depth(frame, loop.range_m)
     if box is not None:
-        return segment_rectangle(frame, box)
-    if mask is not None and not (mask := as_mask(mask, frame.depth.shape)).any():
-        raise InputError("The mask is empty. It should be non-zero on the object and zero elsewhere.")
+        mask = segment_rectangle(frame, box)
+    if mask is not None:
+        check_masked_object(frame, mask, loop.range_m, rectangle)
     return mask

@@ -62,8 +62,8 @@ def test_a_mask_or_a_rectangle_is_enough_to_track(realtime, moving_clips, kind):
 @pytest.mark.parametrize(
     ("depth", "place", "size", "message"),
     [
-        (1000, 1, 1, "unit is wrong"),
-        (0.001, 1, 1, "unit is wrong"),
+        (1000, 1, 1, "--depth-scale.*loop.range_m"),
+        (0.001, 1, 1, "--depth-scale.*loop.range_m"),
         (5, 1, 1, "no depth in it"),
         (0, 1, 1, "no depth at all"),
         (1, 1000, 1, "pixels across"),
