@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 import numpy as np
 from scipy.spatial import cKDTree
 
@@ -44,7 +46,7 @@ def check_depth(frame: Frame, range_m: tuple[float, float]) -> None:
 def check_mask(mask: np.ndarray) -> None:
     if not mask.any():
         raise InputError("The mask is empty. It should be non-zero on the object and zero elsewhere.")
-    if np.concatenate([mask[0], mask[-1], mask[:, 0], mask[:, -1]]).mean() > 0.6:
+    if np.concatenate([mask[0], mask[-1], mask[:, 0], mask[:, -1]]).mean() > 0.8:
         raise InputError(
             f"The mask covers {mask.mean():.0%} of the image and most of its border, so it is inverted or marks the "
             "background. It should be non-zero on the object and zero elsewhere."
@@ -80,8 +82,9 @@ def check_boxed_object(
         low, high = np.clip([pixels.min(axis=0), pixels.max(axis=0)], 0, frame.depth.shape[::-1]) - 0.5
         patch = Patch(frame, np.concatenate([low, np.maximum(high, low + 2)]))
         local = transform(box_from_camera, patch.points)
-        margin = 0.02 if inside(local[patch.measured], size).sum() > 30 else _MARGIN
-        return _check_object(patch, patch.shown & inside(local, size, margin * diagonal), "start box", range_m)
+        with suppress(EmptyStartError):
+            return _check_object(patch, patch.shown & inside(local, size), "start box", range_m)
+        return _check_object(patch, patch.shown & inside(local, size, _MARGIN * diagonal), "start box", range_m)
     median = np.median(_readings(frame))
     raise EmptyStartError(
         f"The start box {problem}. It is {diagonal:.3g} m across and centred at {centre.round(3).tolist()} m, and the "
@@ -121,7 +124,7 @@ def _check_object(patch: Patch, members: np.ndarray, name: str, range_m: tuple[f
 
 
 def _is_hole(patch: Patch, members: np.ndarray, raised: np.ndarray) -> bool:
-    """Whether depth is missing in the middle, and what is left is neighbours' or a scrap. Patchy depth is spread out."""
+    """Whether the middle has no depth, and what is left is a neighbour's or a scrap, and not spread out."""
     middle, around = (patch.measured[patch.shown & part] for part in (patch.outwardness < 0.5, patch.outwardness > 1))
     if middle.sum() * len(around) >= 0.4 * around.sum() * len(middle):
         return False
