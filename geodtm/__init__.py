@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from geodtm.evaluation import evaluate
     from geodtm.mapping import ObjectModel
     from geodtm.records import Estimate, Frame
+    from geodtm.sources import open_stream
     from geodtm.tracking import Scene, Tracker
     from geodtm.visualization import draw
 
@@ -31,6 +32,7 @@ __all__ = [
     "draw",
     "evaluate",
     "open_dataset",
+    "open_stream",
 ]
 
 _HOMES = {
@@ -46,6 +48,7 @@ _HOMES = {
     "draw": "visualization",
     "evaluate": "evaluation",
     "open_dataset": "data",
+    "open_stream": "sources",
 }
 
 

@@ -2,9 +2,23 @@
 
 from __future__ import annotations
 
+from importlib import import_module
 from typing import Any
 
 from geodtm.errors import InputError
+
+_EXTRAS = {"ros": "rosbags mcap", "realsense": "pyrealsense2 rosbags", "kinect": "av"}
+
+
+def import_extra(module: str, extra: str, feature: str) -> Any:
+    try:
+        return import_module(module)
+    except (ImportError, OSError) as error:
+        system = " On Debian and Ubuntu it also needs `apt install libusb-1.0-0`." * (module == "pyrealsense2")
+        raise InputError(
+            f"{feature} needs {module.partition('.')[0]}, which failed to import ({error}). Run "
+            f"`pip install {_EXTRAS[extra]}`, which is geodtm's extra [{extra}].{system}"
+        ) from error
 
 
 def import_open3d(feature: str) -> Any:

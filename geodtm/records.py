@@ -105,9 +105,13 @@ class ObjectTrack:
         return np.isfinite(self.poses[:, 0, 0])
 
     @property
+    def startable(self) -> np.ndarray:
+        """Which frames (T,) have a pose and show enough of the object to start on."""
+        return self.known & (self.visibility >= START_VISIBILITY)
+
+    @property
     def first_visible(self) -> int | None:
-        """The first frame that has a pose and shows enough of the object to start on."""
-        return next(iter(np.flatnonzero(self.known & (self.visibility >= START_VISIBILITY)).tolist()), None)
+        return next(iter(np.flatnonzero(self.startable).tolist()), None)
 
 
 class Sequence(ABC):

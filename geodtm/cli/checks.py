@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from geodtm.errors import InputError
 
+WAYS_TO_START = "--pose and --size, --mask, --box, --object or --objects"
 _ONE_OBJECT = ("--object", "--box", "--mask", "--mask-id", "--pose")
 
 
@@ -25,8 +26,8 @@ def check_repeats(words: Sequence[str]) -> None:
 
 
 def check_start(start: Mapping[str, object], details: Mapping[str, object], has_objects_file: bool) -> None:
-    if any(start.values()) == has_objects_file:
-        raise InputError("Say how to start, in one way: --pose and --size, --mask, --box, --object or --objects.")
+    if any(start.values()) and has_objects_file:
+        raise InputError(f"Say how to start, in one way: {WAYS_TO_START}.")
     given = [key for key, value in details.items() if value is not None]
     if has_objects_file and given:
         raise InputError(

@@ -1,14 +1,16 @@
 """The commands."""
 
 import json
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any, Optional
 
 import typer
 from typer import Argument, Option
 
-from geodtm.cli.checks import check_not_overridden, check_start, warn
+from geodtm.cli.checks import WAYS_TO_START, check_not_overridden, check_start, warn
 from geodtm.cli.printing import describe_accuracy, describe_report, describe_sequences, describe_start, describe_track
+from geodtm.errors import InputError
 from geodtm.files import files_read
 
 app = typer.Typer(
@@ -26,8 +28,25 @@ Workers = Annotated[Optional[int], Option(min=1, help="Processes; by default one
 Data = Annotated[Path, Argument(help="A recording, a folder of recordings, or a data set.")]
 Intrinsics = Annotated[Optional[Path], Option(help="The colour camera's 3×3 matrix, in place of the recording's own.")]
 DepthScale = Annotated[Optional[float], Option(help="The depth images' units per metre, such as 1000 for millimetres.")]
+Frames = Annotated[
+    Optional[str], Option(metavar="START:STOP:STEP", help="Which frames, counted from 0 as in a Python slice.")
+]
 Triple = Optional[tuple[float, float, float]]
 _START = "How to start: --pose and --size, or --mask, --box, --object or --objects"
+_ROS = "ROS bags: by default, topics are found by their types"
+
+
+def _ros_option(help: str, *names: str) -> Any:
+    return Option(*names, help=help, metavar="NAME", rich_help_panel=_ROS, show_default=False)
+
+
+ColourTopic = Annotated[Optional[str], _ros_option("The colour images.", "--colour-topic", "--color-topic")]
+DepthTopic = Annotated[Optional[str], _ros_option("The depth images.")]
+ColourInfoTopic = Annotated[
+    Optional[str], _ros_option("The colour camera's camera_info.", "--colour-info-topic", "--color-info-topic")
+]
+DepthInfoTopic = Annotated[Optional[str], _ros_option("The depth camera's camera_info.")]
+WorldFrame = Annotated[Optional[str], _ros_option("Take the camera's pose from tf, in this frame.")]
 
 
 def _start_option(help: str, *names: str, metavar: Optional[str] = None) -> Any:
@@ -46,7 +65,7 @@ def demo(out: Out = Path("geodtm-demo")) -> None:
 
 @app.command()
 def track(
-    recording: Annotated[Path, Argument(help="A folder with rgb/, depth/ and cam_K.txt, or another known layout.")],
+    recording: Annotated[Path, Argument(help="A folder of images, a ROS bag, a camera's own file, or `realsense`.")],
     out: Out,
     overrides: Overrides = None,
     pose: Annotated[Optional[Path], _start_option("A text file with the first camera_from_object, in metres.")] = None,
@@ -64,61 +83,104 @@ def track(
     symmetry_axis: Annotated[Optional[int], _start_option("0, 1 or 2 if the object is round about x, y or z.")] = None,
     pipeline: Annotated[str, Option(help="A shipped name, a YAML file or a training run's folder.")] = "realtime",
     sequence: Annotated[Optional[str], Option(help="Which sequence, if the path holds several.")] = None,
+    frames: Frames = None,
     intrinsics: Intrinsics = None,
     depth_scale: DepthScale = None,
+    camera_poses: Annotated[
+        Optional[bool],
+        Option(
+            help="Use the recording's camera poses. By default, all but a benchmark's ground truth.", show_default=False
+        ),
+    ] = None,
+    colour_topic: ColourTopic = None,
+    depth_topic: DepthTopic = None,
+    colour_info_topic: ColourInfoTopic = None,
+    depth_info_topic: DepthInfoTopic = None,
+    world_frame: WorldFrame = None,
     no_masks: Annotated[bool, Option("--no-masks", help="Do not use the recording's masks on later frames.")] = False,
     no_video: Annotated[bool, Option("--no-video", help="Do not write overlay.mp4.")] = False,
     rerun: Annotated[bool, Option("--rerun", help="Also write recording.rrd for the Rerun viewer.")] = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Track objects through a recording."""
+    """Track objects through a recording. Given no start, it shows the first frame to drag rectangles on."""
     start = {"pose": pose, "size": size, "mask": mask, "box": box, "object": annotated}
     details = {"box_centre": box_centre, "mask_id": mask_id, "category": category, "symmetry_axis": symmetry_axis}
     check_start(start, details, objects is not None)
     check_not_overridden("--no-masks", no_masks, "loop.masks", overrides)
-    from geodtm.data.discovery import open_recording
-    from geodtm.data.options import ReadOptions, split_overrides
-    from geodtm.tracking import Tracker
-    from geodtm.workflows.subjects import make_subject, read_subjects
-    from geodtm.workflows.track import track_sequence
+    from geodtm.data.options import split_overrides
+    from geodtm.sources import open_stream
+    from geodtm.tracking import Scene
+    from geodtm.workflows.subjects import make_subject, pick_subjects, read_subjects
+    from geodtm.workflows.track import track_stream
 
     overrides, data_overrides = split_overrides(overrides or [])
     with files_read() as inputs:
-        frames = open_recording(recording, ReadOptions(intrinsics, depth_scale, overrides=data_overrides), sequence)
-        subjects = read_subjects(objects, frames) if objects else [make_subject(frames, Path(), **start, **details)]
-        tracker = Tracker.from_config(pipeline, [*overrides, *(["loop.masks=false"] if no_masks else [])])
-    if category is not None and tracker.pipeline.category_use == "ignored":
+        stream = open_stream(
+            recording,
+            frames=frames,
+            intrinsics=intrinsics,
+            depth_scale=depth_scale,
+            camera_poses=camera_poses,
+            sequence=sequence,
+            overrides=data_overrides,
+            **_ros(colour_topic, depth_topic, colour_info_topic, depth_info_topic, world_frame),
+        )
+        subjects = read_subjects(objects, stream) if objects else []
+        subjects += [make_subject(stream, Path(), **start, **details)] if any(start.values()) else []
+        scene = Scene.from_config(pipeline, [*overrides, *(["loop.masks=false"] if no_masks else [])])
+    if category is not None and scene.pipeline.category_use == "ignored":
         warn(f"--category has no effect, as the pipeline '{pipeline}' tracks every object alike.")
-    summary = track_sequence(
-        tracker,
-        frames,
-        subjects,
-        out,
-        video=not no_video,
-        rerun=rerun,
-        overwrite=overwrite,
-        inputs=inputs,
-        warn=warn,
-        on_start=lambda name, estimate: typer.echo(describe_start(name, estimate)),
-    )
+    with closing(stream):
+        if not (subjects := subjects or pick_subjects(stream, details, typer.echo)):
+            raise InputError(
+                f"Say how to start: {WAYS_TO_START}. `geodtm inspect --grid first.png` writes the first frame with a "
+                "pixel grid, to read a box from."
+            )
+        summary = track_stream(
+            scene,
+            stream,
+            subjects,
+            out,
+            video=not no_video,
+            rerun=rerun,
+            overwrite=overwrite,
+            inputs=inputs,
+            warn=warn,
+            on_start=lambda name, estimate: typer.echo(describe_start(name, estimate)),
+        )
     typer.echo(f"{describe_track(summary)}\nResults: {out}")
+
+
+def _ros(*names: Optional[str]) -> dict[str, Any]:
+    return dict(zip(("colour_topic", "depth_topic", "colour_info_topic", "depth_info_topic", "world_frame"), names))
 
 
 @app.command()
 def inspect(
-    data: Data,
+    data: Annotated[Path, Argument(help="Whatever `track` takes, a folder of recordings, or a data set.")],
     overrides: Overrides = None,
     as_json: Annotated[bool, Option("--json", help="Print a JSON list of sequences.")] = False,
     split: Annotated[Optional[str], Option(help="By default, all.")] = None,
+    sequence: Annotated[Optional[str], Option(help="Only this sequence.")] = None,
+    frames: Frames = None,
+    grid: Annotated[Optional[Path], Option(help="Write the first frame with a pixel grid to this PNG file.")] = None,
     intrinsics: Intrinsics = None,
     depth_scale: DepthScale = None,
+    colour_topic: ColourTopic = None,
+    depth_topic: DepthTopic = None,
+    colour_info_topic: ColourInfoTopic = None,
+    depth_info_topic: DepthInfoTopic = None,
+    world_frame: WorldFrame = None,
 ) -> None:
     """Show what is read: sequences, cameras, and the objects in their first frames."""
     from geodtm.data.options import ReadOptions
-    from geodtm.workflows.inspect import inspect_dataset
+    from geodtm.sources.ros_topics import RosOptions
+    from geodtm.workflows.inspect import inspect_data
 
-    sequences = inspect_dataset(data, split, ReadOptions(intrinsics, depth_scale, overrides=overrides or []))
-    for line in dict.fromkeys(line for one in sequences for line in one.get("warnings", ())):
+    options = ReadOptions(intrinsics, depth_scale, overrides=overrides or [])
+    ros = RosOptions(**_ros(colour_topic, depth_topic, colour_info_topic, depth_info_topic, world_frame))
+    sequences = inspect_data(data, options, ros, split, sequence, frames, grid)
+    for line in dict.fromkeys(line for one in sequences for line in one["warnings"]):
         warn(line)
     typer.echo(json.dumps(sequences) if as_json else describe_sequences(sequences))
 

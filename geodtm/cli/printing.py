@@ -33,8 +33,9 @@ def describe_track(summary: TrackSummary) -> str:
         f"{count} lost" + (f" for {name}" if len(summary.lost) > 1 else "") for name, count in summary.lost.items()
     )
     unreadable = f" ({summary.unreadable} unreadable)" if summary.unreadable else ""
-    masks = ", with the recording's masks" if summary.masked else ""
-    return f"{summary.frames} frames, {lost}{unreadable}, {summary.step_ms:.1f} ms a frame{masks}"
+    used = " and ".join(["masks"] * summary.masked + ["camera poses"] * summary.camera_given)
+    given = f", with the recording's {used}" if used else ""
+    return f"{summary.frames} frames, {lost}{unreadable}, {summary.step_ms:.1f} ms a frame{given}"
 
 
 def describe_accuracy(figures: Mapping[str, float]) -> str:
@@ -77,10 +78,10 @@ def describe_sequences(sequences: Iterable[Mapping[str, Any]]) -> str:
     for one in sequences:
         (fx, _, cx), (_, fy, cy), _ = one["intrinsics"]
         depth = "no depth" if one["median_depth_m"] is None else f"median depth {one['median_depth_m']:.2f} m"
-        lines.append(
-            f"{one['name']} ({one['format']}): {one['frames']} frames of {'×'.join(map(str, one['resolution']))}"
-        )
+        count = "live" if one["frames"] is None else one["frames"]
+        lines.append(f"{one['name']} ({one['format']}): {count} frames of {'×'.join(map(str, one['resolution']))}")
         lines.append(f"  fx {fx:.1f}, fy {fy:.1f}, cx {cx:.1f}, cy {cy:.1f}; {depth}")
+        lines += [f"  {role.replace('_', ' ')}: {topic}" for role, topic in one.get("topics", {}).items()]
         for track in one["objects"]:
             size = "size unknown" if track["size"] is None else f"size {metres(track['size'])}"
             place = (

@@ -104,7 +104,7 @@ class BopSequence(Recording):
             * (self._names.index(name) + 1)
             for name, (place, _, _) in self._annotations[index].items()
         ]
-        return np.max(layers, axis=0) if layers else np.zeros(self.frame(index).depth.shape, int)
+        return self.undistorted_mask(np.max(layers, axis=0)) if layers else np.zeros(self.frame(index).depth.shape, int)
 
     def _part(self, name: str, suffix: str = "") -> Path:
         return self.path / f"{name}{self._ending}{suffix}"

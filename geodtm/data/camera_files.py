@@ -12,24 +12,28 @@ from typing import Any
 import numpy as np
 
 from geodtm.config.yaml_files import parse_yaml
-from geodtm.data.matrices import read_matrix, read_text
+from geodtm.data.matrices import read_matrix, read_pose, read_text
 from geodtm.data.options import ReadOptions
 from geodtm.errors import InputError
 from geodtm.files import reading
 from geodtm.geometry.cameras import as_intrinsics, pinhole
+from geodtm.geometry.lenses import Lens
+from geodtm.geometry.poses import inverse
 
 _PREFERRED = ("cam_k.txt", "camera_intrinsic.json", "intrinsic.json")
 _NAMES = re.compile(
     r"(?!\.|.*depth|.*infra|(.*_)?ir[_.])(cam_k|k|camera|ost|.*(intrinsic|camera_info|camera_matrix).*)"
     r"\.(txt|csv|json|ya?ml|npy)"
 )
+_DEPTH_NAMES = re.compile(r"(?!\.)(?=.*depth)(.*(intrinsic|camera).*|(.*_)?k(_.*)?)\.(txt|csv|json|ya?ml|npy)")
+_EXTRINSICS = re.compile(r"(colou?r_from_depth|depth_from_colou?r)\.(txt|csv|npy)")
+_MAX_BASELINE_M = 1
 _MAX_BYTES = 1 << 20
 _EXPECTED = "a 3×3 camera matrix, Open3D's camera JSON, or a ROS camera_info YAML"
 # Keys are compared in lower case, without underscores.
 _MATRIX_KEYS = ("intrinsicmatrix", "cameramatrix", "camk", "k", "intrinsics", "intrinsic")
 _SCALE_KEYS = ("depthscale", "depthunits", "depthunit", "depthfactor", "depthmapfactor", "pngdepthscale")
 _SECTIONS = re.compile(r"(colou?r|rgb|depth)?(camera)?(intrinsics?|info)?")
-_MAX_DISTORTION_PIXELS = 3
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,7 @@ class Camera:
     intrinsics: np.ndarray | None = None
     size: tuple[int, int] | None = None
     depth_scale: float | None = None
-    warnings: tuple[str, ...] = ()
+    lens: Lens | None = None  # the same matrix, with its distortion
     replaced: bool = False  # whether --intrinsics has replaced the matrix that `size` went with
 
     def check_size(self, path: Path, width: int, height: int) -> None:
@@ -53,7 +57,7 @@ class Camera:
                 return
         raise InputError(
             f"{self.source} describes images of {self.size[0]}×{self.size[1]}, but {path} is {width}×{height}. "
-            "Give the colour camera's file at that resolution."
+            "Give that camera's file at that resolution."
         )
 
 
@@ -91,13 +95,27 @@ def find_camera(folder: Path, options: ReadOptions, default: Camera | None = Non
     return replace(chosen, source=sized.source, size=sized.size, depth_scale=scale, replaced=replaced)
 
 
+def find_depth_camera(folder: Path) -> tuple[Camera, np.ndarray] | None:
+    """The depth camera and `colour_from_depth`, if a file with that pose shows that depth is not aligned to colour."""
+    files = [file for file in sorted(folder.iterdir()) if file.is_file()]
+    if (listing := next((file for file in files if _EXTRINSICS.fullmatch(file.name.lower())), None)) is None:
+        return None
+    cameras = (read_camera(file) for file in files if _DEPTH_NAMES.fullmatch(file.name.lower()))
+    if (camera := next((camera for camera in cameras if camera.lens), None)) is None:
+        raise InputError(f"{listing} needs the depth camera's matrix beside it, as in depth_K.txt.")
+    if (baseline := np.linalg.norm((pose := read_pose(listing))[:3, 3])) > _MAX_BASELINE_M:
+        raise InputError(f"{listing} puts the two cameras {baseline:.3g} m apart. Give its translation in metres.")
+    return camera, inverse(pose) if listing.name.lower().startswith("depth") else pose
+
+
 def read_camera(path: Path, wants_matrix: bool = True) -> Camera:
     with reading(path, _EXPECTED, AttributeError):
         content = None if path.suffix.lower() == ".npy" else _parse(path, read_text(path, _MAX_BYTES))
         if content is None:
-            return Camera(path, _as_matrix(path, read_matrix(path, _EXPECTED)) if wants_matrix else None)
-        entries = _entries(content)
-        intrinsics = _stated_matrix(path, entries) if wants_matrix else None
+            entries, intrinsics = {}, _as_matrix(path, read_matrix(path, _EXPECTED)) if wants_matrix else None
+        else:
+            entries = _entries(content)
+            intrinsics = _stated_matrix(path, entries) if wants_matrix else None
         return Camera(path, intrinsics, _stated_size(entries), _stated_scale(entries), _lens(path, entries, intrinsics))
 
 
@@ -172,14 +190,13 @@ def _stated_scale(entries: Mapping[str, Any]) -> float | None:
     return scale if scale > 20 else 1 / scale if scale < 0.02 else 1000 / scale
 
 
-def _lens(path: Path, entries: Mapping[str, Any], intrinsics: np.ndarray | None) -> tuple[str, ...]:
-    """A file does not say whether the images have been undistorted since, so this is only a warning."""
-    listed = _first(entries, "distortioncoefficients", "d", "coeffs", "distcoeffs")
-    if intrinsics is None or not isinstance(listed, list) or np.size(listed) < 4:
-        return ()
-    k1, k2, _, _, k3, k4, k5, k6 = [*np.array(listed, float).flat, 0, 0, 0, 0][:8]
-    squared = (intrinsics[0, 2] / intrinsics[0, 0]) ** 2
-    shift = intrinsics[0, 2] * abs(np.polyval([k3, k2, k1, 1], squared) / np.polyval([k6, k5, k4, 1], squared) - 1)
-    if shift <= _MAX_DISTORTION_PIXELS:
-        return ()
-    return (f"{path} states a lens distortion of {shift:.0f} pixels at the image's side. Undistort the images first.",)
+def _lens(path: Path, entries: Mapping[str, Any], intrinsics: np.ndarray | None) -> Lens | None:
+    if intrinsics is None:
+        return None
+    listed = _first(entries, "distortioncoefficients", "d", "coeffs", "distcoeffs", "distortion")
+    model = str(_first(entries, "distortionmodel", "model") or "")
+    if not isinstance(listed, list):
+        is_fisheye = "k1" in entries and "p1" not in entries and "k4" in entries
+        names = ("k1", "k2", "k3", "k4") if is_fisheye else ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6")
+        listed, model = [entries.get(name, 0) for name in names], "fisheye" if is_fisheye else ""
+    return Lens.of(str(path), intrinsics, np.array(listed, float).flat, model)

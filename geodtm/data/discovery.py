@@ -96,7 +96,8 @@ def find_splits(path: Path, options: ReadOptions) -> Splits:
     if not splits:
         raise InputError(
             f"{path} is no recording that geodtm knows. The simplest is a folder with rgb/, depth/ and cam_K.txt; "
-            "Open3D, TUM, BOP, Kubric, NOCS and MOVi layouts are recognised too."
+            "Open3D, TUM, BOP, Kubric, NOCS and MOVi layouts are recognised too, and `track` also reads ROS bags "
+            "and the files of RealSense, Azure Kinect and 3D Scanner App."
         )
     return splits
 

@@ -67,6 +67,10 @@ class FolderSequence(Recording):
             return read_objects(self.path / OBJECTS_FILE, len(self), self._rows)
         return [self._annotated_object()] if (self.path / _POSES_FOLDER).is_dir() else []
 
+    @property
+    def has_camera_poses(self) -> bool:
+        return any(pose is not None for pose in self._trajectory)
+
     def camera_from_world(self, index: int) -> np.ndarray | None:
         return None if (pose := self._trajectory[index]) is None else inverse(pose)
 
@@ -75,7 +79,7 @@ class FolderSequence(Recording):
 
     def mask(self, index: int) -> np.ndarray:
         name = self.frame_names[index]
-        ids = read_ids(self._masks.get(name, self.path / "masks" / f"{name}.png"))
+        ids = self.undistorted_mask(read_ids(self._masks.get(name, self.path / "masks" / f"{name}.png")))
         if (self.path / OBJECTS_FILE).exists():
             return ids
         if (self.path / _POSES_FOLDER).is_dir():

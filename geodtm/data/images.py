@@ -90,16 +90,24 @@ def read_depth(path: Path, units_per_metre: float | None = None, check_unit: boo
         )
     if raw.ndim != 2:
         raise InputError(f"{path} has the shape {raw.shape}. Save one depth image (height, width) in each file.")
-    unit = np.float32(units_per_metre or (1 if raw.dtype.kind == "f" else _MILLIMETRES))
-    with np.errstate(over="ignore"):
-        values = raw.astype(np.float32)
-    depth = values / unit
-    depth[values == _SATURATED] = 0
-    if raw.dtype.kind != "u":
-        depth[~((depth > 0) & (depth < _BACKGROUND))] = 0
     if check_unit and (cause := normalisation_in(raw)):
         raise InputError(
             f"{path} holds no distances: {cause}. Save z in metres or millimetres. If that is what it holds, say so "
-            f"with --depth-scale {unit:g}."
+            f"with --depth-scale {units_per_metre or _usual_unit(raw):g}."
         )
+    return in_metres(raw, units_per_metre)
+
+
+def in_metres(raw: np.ndarray, units_per_metre: float | None = None) -> np.ndarray:
+    """float32, 0 where there is no reading."""
+    with np.errstate(over="ignore"):
+        values = raw.astype(np.float32)
+    depth = values / np.float32(units_per_metre or _usual_unit(raw))
+    depth[values == _SATURATED] = 0
+    if raw.dtype.kind != "u":
+        depth[~((depth > 0) & (depth < _BACKGROUND))] = 0
     return depth
+
+
+def _usual_unit(raw: np.ndarray) -> float:
+    return 1 if raw.dtype.kind == "f" else _MILLIMETRES

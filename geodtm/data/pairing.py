@@ -51,7 +51,7 @@ def partners(names: Collection[str], others: Collection[str]) -> dict[str, str]:
     return _equal(first, second, lambda name: first[name][0], lambda name: second[name][0])
 
 
-def nearest(times: Mapping[str, float], others: Mapping[str, float], max_offset: float) -> dict[str, str]:
+def nearest(times: Mapping[str, float], others: Mapping[str, float], limit: float) -> dict[str, str]:
     """One to one, the closest pairs first, as TUM's own tools match their lists."""
     names = sorted(others, key=others.__getitem__)
     places = np.searchsorted([others[name] for name in names], list(times.values()))
@@ -63,10 +63,15 @@ def nearest(times: Mapping[str, float], others: Mapping[str, float], max_offset:
     found: dict[str, str] = {}
     taken = set()
     for offset, name, other in candidates:
-        if offset <= max_offset and name not in found and other not in taken:
+        if offset <= limit and name not in found and other not in taken:
             found[name] = other
             taken.add(other)
     return found
+
+
+def max_offset(period: float) -> float:
+    """How many seconds apart a frame's colour and depth images may be, if frames are `period` seconds apart."""
+    return min(_MAX_OFFSET_PERIODS * period, _MAX_OFFSET_S)
 
 
 def times_in(names: Collection[str]) -> dict[str, float]:
@@ -96,7 +101,7 @@ def _seconds(name: str) -> float | None:
 def _by_clock(names: Collection[str], others: Collection[str]) -> dict[str, str]:
     first, second = times_in(names), times_in(others)
     if first and second:
-        return nearest(first, second, min(_MAX_OFFSET_PERIODS * _period(first, second), _MAX_OFFSET_S))
+        return nearest(first, second, max_offset(_period(first, second)))
     # A clock with any origin and unit, as the last number that changes.
     first, second = (
         {name: float(numbers[-1]) for name, numbers in changing_numbers(group).items()} for group in (names, others)

@@ -10,11 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from geodtm.data.annotations import with_box
-from geodtm.data.camera_files import Camera
+from geodtm.data.camera_files import Camera, find_depth_camera
 from geodtm.data.images import read_depth, read_rgb, skipped_in, white_level
 from geodtm.data.matrices import check_metres
 from geodtm.data.pairing import partners, times_in
 from geodtm.errors import InputError
+from geodtm.geometry.lenses import Lens, Rig
 from geodtm.geometry.poses import inverse
 from geodtm.pictures import as_depth
 from geodtm.records import Frame, ObjectTrack, Sequence
@@ -33,14 +34,24 @@ class Recording(Sequence):
         assert camera.intrinsics is not None
         self.path, self.name, self.frame_names = path, path.resolve().name, list(shots)
         self.shots, self.camera, self.intrinsics = list(shots.values()), camera, camera.intrinsics
-        self.warnings = (*warnings, *camera.warnings)
+        self.warnings = warnings
+        self._depth_camera, colour_from_depth = find_depth_camera(path) or (None, None)
+        lens = camera.lens or Lens.of(str(camera.source), camera.intrinsics)
+        self._rig = Rig(lens, self._depth_camera and self._depth_camera.lens, colour_from_depth)
         self._unit_is_known = camera.depth_scale is not None
 
     def frame(self, index: int) -> Frame:
         shot, depth = self.shots[index], self._depth(index)
         rgb = read_rgb(shot.rgb, white=lambda: self._white, upright=depth.shape[0] > depth.shape[1])
         self.camera.check_size(shot.rgb, rgb.shape[1], rgb.shape[0])
+        if self._depth_camera is not None:
+            self._depth_camera.check_size(shot.depth, depth.shape[1], depth.shape[0])
+        rgb, depth = self._rig.rectified(rgb, depth)
         return Frame(rgb, as_depth(depth, rgb.shape, str(shot.depth)), self._intrinsics(index), self.timestamp(index))
+
+    def undistorted_mask(self, mask: np.ndarray) -> np.ndarray:
+        """From the pixels of the stored colour images to those of the frames."""
+        return self._rig.undistorted_labels(mask)
 
     def timestamp(self, index: int) -> float | None:
         return self.shots[index].timestamp

@@ -21,6 +21,7 @@ from geodtm.records import Sequence
 
 _LOCK_FILE = ".geodtm.lock"
 _LIST_FORMAT = ("geodtm-files", 1)
+NUMBERED = "######"  # as a file's stem, it stands for every frame's number, where their count is not known
 _PARTIAL = re.compile(r"^\.partial-\d+-")
 
 
@@ -59,7 +60,7 @@ def output_folder(
 
     Args:
         kind: "track", "evaluate" or "train". A run replaces only the results of its own kind.
-        names: every file that the run may write, relative to `path`.
+        names: every file that the run may write, relative to `path`. See `NUMBERED`.
         inputs: the files that the run reads, and the folders in which any new file would be taken for data.
         overwrite: whether earlier results may be replaced.
     """
@@ -98,7 +99,8 @@ class OutputFolder:
                 (self.path / name).unlink(missing_ok=True)
         for folder in {name.parent for name in ours}:
             for partial in (self.path / folder).glob(".partial-*"):
-                if folder / _PARTIAL.sub("", partial.name) in ours:
+                name = folder / _PARTIAL.sub("", partial.name)
+                if name in ours or (_is_number(name) and name.with_stem(NUMBERED) in ours):
                     partial.unlink()
         _remove_empty(self.path / folder for folder in sorted(_folders(self._earlier), reverse=True))
         write_json(self._list, *_LIST_FORMAT, {"files": dict.fromkeys(sorted(map(Path.as_posix, ours)))})
@@ -106,7 +108,9 @@ class OutputFolder:
 
     def record(self) -> None:
         if self._begun:
-            written = sorted(name for name in self._names | self._earlier if (self.path / name).is_file())
+            written = sorted(
+                name for name in self._present(self._names) | self._earlier if (self.path / name).is_file()
+            )
             digests = {name.as_posix(): content_digest([self.path / name]) for name in written}
             write_json(self._list, *_LIST_FORMAT, {"files": digests})
 
@@ -116,6 +120,7 @@ class OutputFolder:
                 digests = {Path(name): one for name, one in dict(read_json(self._list, *_LIST_FORMAT)["files"]).items()}
         else:
             digests = dict.fromkeys(unlisted_results(self.path, self._kind))
+        digests |= dict.fromkeys(self._present(name for name, digest in digests.items() if digest is None))
         return {
             name
             for name, digest in digests.items()
@@ -123,6 +128,14 @@ class OutputFolder:
             and (self.path / name).is_file()
             and (digest is None or digest == content_digest([self.path / name]))
         }
+
+    def _present(self, names: Iterable[Path]) -> set[Path]:
+        """`names`, and the files that the numbered ones stand for."""
+        found = set(names)
+        for name in [name for name in found if name.stem == NUMBERED]:
+            files = (self.path / name.parent).glob(f"*{name.suffix}")
+            found |= {name.with_name(file.name) for file in files if _is_number(file)}
+        return found
 
     def _check_inputs(self, inputs: Iterable[Path]) -> None:
         read = {path.resolve(): path for path in inputs}
@@ -139,13 +152,17 @@ class OutputFolder:
         folders = _folders(self._names)
         if clashing := folders & self._names:
             raise InputError(f"{_listed(clashing)} would be both a result and a folder. Give the object another name.")
-        needed = self._names | {folder for folder in folders if not (self.path / folder).is_dir()}
+        needed = self._present(self._names) | {folder for folder in folders if not (self.path / folder).is_dir()}
         taken = {name for name in needed - self._earlier if (path := self.path / name).exists() or path.is_symlink()}
         if taken:
             raise InputError(
                 f"{self.path} holds {_listed(taken)}, which `geodtm {self._kind}` did not write, or which changed "
                 "since. It never replaces such files. Move them away, or choose a new folder."
             )
+
+
+def _is_number(name: Path) -> bool:
+    return name.stem.isdigit() and len(name.stem) >= len(NUMBERED)
 
 
 def _folders(names: Iterable[Path]) -> set[Path]:

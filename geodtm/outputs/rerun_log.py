@@ -24,11 +24,12 @@ class RerunLog:
         self.rerun = import_rerun()
         self.stream = self.rerun.RecordingStream("geodtm")
         # Rerun's own file writer hangs on a full disk, so its bytes are written from here.
-        self.path, self._bytes = path, self.stream.binary_stream()
+        self.path, self._bytes, self._frames = path, self.stream.binary_stream(), 0
         self.stream.log("/", self.rerun.ViewCoordinates.RDF, static=True)
 
     def log_frame(self, index: int, frame: Frame) -> None:
-        if index % _FRAMES_A_WRITE == _FRAMES_A_WRITE - 1:
+        self._frames += 1
+        if self._frames % _FRAMES_A_WRITE == 0:
             append(self.path, self._bytes.read() or b"")
         self.stream.set_time("frame", sequence=index)
         stride = 1 + (max(frame.depth.shape) - 1) // _DEPTH_SIDE

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache
 
 import numpy as np
@@ -16,30 +16,52 @@ from geodtm.records import Estimate, Frame
 Colour = tuple[int, int, int]
 
 _BOX_COLOURS = ((255, 214, 0), (0, 229, 255), (255, 128, 255), (170, 255, 128), (255, 160, 60))
-_LOST_COLOUR = (255, 64, 64)
+_LOST_COLOUR, _WHITE = (255, 64, 64), (255, 255, 255)
 _AXIS_COLOURS = ((240, 50, 50), (40, 210, 70), (60, 120, 255))
 _NEAR = 0.01
 _SUPERSAMPLING = 3
 
 
-def draw(frame: Frame, estimates: Iterable[Estimate]) -> np.ndarray:
+def draw(frame: Frame, estimates: Iterable[Estimate] | Mapping[str, Estimate], caption: str = "") -> np.ndarray:
     """A copy of the frame's picture, uint8 (H, W, 3), with each estimate's box, axes, status and confidence.
 
-    The x, y and z axes are red, green and blue. A lost object's box is red.
+    The x, y and z axes are red, green and blue. A lost object's box is red. Estimates by name, as a `Scene` gives
+    them, are labelled with it. The `caption` goes in the bottom left corner.
     """
     image = Image.fromarray(frame.rgb)
     width = max(1.5, max(image.size) / 360)
-    for number, estimate in enumerate(estimates):
+    named = estimates.items() if isinstance(estimates, Mapping) else (("", estimate) for estimate in estimates)
+    for number, (name, estimate) in enumerate(named):
         colour = _BOX_COLOURS[number % len(_BOX_COLOURS)] if estimate.status == "tracked" else _LOST_COLOUR
         edges = transform(estimate.camera_from_box, corners(estimate.size))[EDGES]
         _draw_segments(image, edges, frame.intrinsics, colour, width)
         for axis, axis_colour in zip(np.eye(3) * 0.4 * estimate.size.max(), _AXIS_COLOURS):
             segment = transform(estimate.pose, np.array([0 * axis, axis]))
             _draw_segments(image, segment[None], frame.intrinsics, axis_colour, 1.3 * width)
-        font, place = _font(round(9 * width)), (4 * width, (3 + 11 * number) * width)
-        label = f"{estimate.status} {estimate.confidence:.2f}"
-        ImageDraw.Draw(image).text(place, label, colour, font, stroke_width=1, stroke_fill=(0, 0, 0))
+        label = f"{' '.join(name.split())} {estimate.status} {estimate.confidence:.2f}".strip()
+        _write(image, (4 * width, (3 + 11 * number) * width), label, colour, 9 * width)
+    if caption:
+        _write(image, (4 * width, image.height - 13 * width), caption, _WHITE, 9 * width)
     return np.array(image)
+
+
+def with_grid(rgb: np.ndarray) -> Image.Image:
+    """The picture under numbered lines at round pixel coordinates, from which a rectangle can be read off."""
+    image = Image.fromarray(rgb)
+    spacing = next((step for step in (10, 20, 50, 100, 200, 500) if max(image.size) / step <= 16), 1000)
+    pen, size = ImageDraw.Draw(image, "RGBA"), max(10, max(image.size) / 55)
+    for at in range(spacing, max(image.size), spacing):
+        for offset, colour in ((1, (0, 0, 0, 90)), (0, (*_WHITE, 170))):
+            pen.line([at + offset, 0, at + offset, image.height], colour)
+            pen.line([0, at + offset, image.width, at + offset], colour)
+    for at in range(spacing, max(image.size), spacing):
+        for place in ((at + 3, 1), (3, at + 1)):
+            _write(image, place, str(at), _BOX_COLOURS[0], size)
+    return image
+
+
+def _write(image: Image.Image, place: tuple[float, float], text: str, colour: Colour, size: float) -> None:
+    ImageDraw.Draw(image).text(place, text, colour, _font(round(size)), stroke_width=1, stroke_fill=(0, 0, 0))
 
 
 @cache

@@ -12,10 +12,12 @@ from geodtm.evaluation.pose_files import score_track
 from geodtm.files import read_json
 from geodtm.outputs.folder import output_folder
 from geodtm.outputs.track import RUN_FILE, RUN_FORMAT, run_files, track_files
+from geodtm.sources import Stream
+from geodtm.sources.source import SequenceSource
 from geodtm.synthetic.dataset import generate
-from geodtm.tracking import Tracker
+from geodtm.tracking import Scene
 from geodtm.workflows.subjects import Subject
-from geodtm.workflows.track import TrackSummary, track_sequence
+from geodtm.workflows.track import TrackSummary, track_stream
 
 _CLIP = "clip/test/test_000000"
 
@@ -30,11 +32,11 @@ def run_demo(out: Path, overrides: Sequence[str] = ()) -> tuple[TrackSummary, di
         # A folder that tracking would refuse must not get a clip either.
         with output_folder(out, "track", [*run_files(video=True, rerun=False), *track_files("", [])], overwrite=again):
             generate(out / "clip", "demo", split="test", seed=2, overrides=overrides)
-    tracker = Tracker.from_config("realtime", ["loop.masks=false"])
+    scene = Scene.from_config("realtime", ["loop.masks=false"])
     (sequence,) = open_dataset(clip)
     (truth,) = sequence.objects
     subject = Subject(truth.name, {"pose": truth.poses[0], "size": truth.size})
-    summary = track_sequence(tracker, sequence, [subject], out, overwrite=again)
+    summary = track_stream(scene, Stream(SequenceSource(sequence)), [subject], out, overwrite=again)
     return summary, summarise(score_track(sequence, truth, 0, out))
 
 

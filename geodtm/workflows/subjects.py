@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,20 +15,26 @@ import numpy as np
 from geodtm.config import read_yaml
 from geodtm.data.masks import read_mask
 from geodtm.data.matrices import read_pose
+from geodtm.data.recording import Recording
 from geodtm.errors import InputError, unknown
 from geodtm.files import reading
 from geodtm.geometry.cameras import ball_window
 from geodtm.geometry.poses import pose_from
 from geodtm.records import Sequence
+from geodtm.sources import Stream
 from geodtm.starting import fit_box, segment_rectangle
+from geodtm.visualization.picker import pick_rectangles
 
-_KEYS = ("name", "object", "pose", "size", "mask", "mask_id", "box", "box_centre", "category", "symmetry_axis")
+_KEYS = (
+    *("name", "object", "pose", "size", "mask", "mask_id", "box", "box_centre"),
+    *("category", "symmetry_axis", "first_frame"),
+)
 _COUNTS = {"size": (3,), "box_centre": (3,), "box": (4,), "pose": (12, 16)}
 _FORMS = {
     **dict.fromkeys(("size", "box_centre"), "three numbers with decimal points"),
     "box": "four numbers",
     "pose": "a file or a 4×4 matrix",
-    "mask_id": "a whole number",
+    **dict.fromkeys(("mask_id", "first_frame"), "a whole number"),
     "symmetry_axis": "0, 1 or 2",
 }
 _AXES = {"x": 0, "y": 1, "z": 2}
@@ -39,38 +46,52 @@ _RADII, _OFF_CENTRE = (0.04, 0.06, 0.09, 0.13, 0.2), 0.15  # metres; box diagona
 class Subject:
     name: str
     start: dict[str, Any] = field(default_factory=dict)  # the arguments of `Tracker.start`
-    first: int = 0  # the frame that they describe
+    first: int | None = None  # the number of the frame that they describe; by default the first that is read
 
 
-def make_subject(sequence: Sequence, folder: Path = Path(), **given: Any) -> Subject:
+def make_subject(stream: Stream, folder: Path = Path(), **given: Any) -> Subject:
     """From the options of `geodtm track`, or one entry of an objects file whose paths are relative to `folder`."""
     for key in set(given) - set(_KEYS):
         raise unknown("key of an object:", key, _KEYS)
     start = {key: value for key, value in given.items() if value is not None}
-    annotated, first = start.pop("object", None), 0
+    annotated, first = start.pop("object", None), start.pop("first_frame", None)
     name = str(start.pop("name", annotated or "object"))
     if isinstance(start.get("pose"), (str, Path)):
         start["pose"] = read_pose(folder / start["pose"])
     mask_id = start.pop("mask_id", None)
     if "mask" in start:
         start["mask"] = read_mask(folder / start["mask"], mask_id)
+        if isinstance(recording := stream.source.sequence, Recording):
+            start["mask"] = recording.undistorted_mask(start["mask"])
     if "box_centre" in start:
         start["object_from_box"] = pose_from(translation=start.pop("box_centre"))
     if annotated is not None:
         if "pose" in start:
             raise InputError("An annotated object has a pose of its own, so give either the object or a pose.")
-        known, first = _annotated_start(sequence, str(annotated), sized=not {"size", "mask", "box"} & set(start))
+        known, first = _annotated_start(stream, str(annotated), first, sized=not {"size", "mask", "box"} & set(start))
         start = {**known, **start}
     return Subject(name, start, first)
 
 
-def _annotated_start(sequence: Sequence, name: str, sized: bool) -> tuple[dict[str, Any], int]:
-    tracks = {track.name: track for track in sequence.objects}
-    if name not in tracks:
-        raise unknown(f"object in {sequence.path}:", name, tracks)
+def pick_subjects(stream: Stream, details: Mapping[str, Any], say: Callable[[str], None]) -> list[Subject]:
+    """Those that the user drags rectangles round, in the first frame; none if there is no display."""
+    boxes = pick_rectangles(lambda: stream.first().frame().rgb)
+    names = ["object"] if len(boxes) == 1 else [f"object_{number + 1}" for number in range(len(boxes))]
+    for name, box in zip(names, boxes):
+        say(f"{name}: --box {' '.join(map(str, box))}")
+    return [make_subject(stream, name=name, box=box, **details) for name, box in zip(names, boxes)]
+
+
+def _annotated_start(stream: Stream, name: str, first: int | None, sized: bool) -> tuple[dict[str, Any], int]:
+    sequence, numbers = stream.source.sequence, stream.numbers or range(0)
+    tracks = {} if sequence is None else {track.name: track for track in sequence.objects}
+    if sequence is None or name not in tracks:
+        raise unknown(f"object in {stream.source.path}:", name, tracks)
     track = tracks[name]
-    if (first := track.first_visible) is None:
-        raise InputError(f"'{name}' is never both visible and annotated in {sequence.path}.")
+    startable = track.startable
+    where = "never" if first is None else f"not, in frame {first},"
+    if (first := next((number for number in numbers if startable[number] and first in (None, number)), None)) is None:
+        raise InputError(f"'{name}' is {where} both visible and annotated among the frames read from {sequence.path}.")
     start = {"pose": track.object_pose(first), "category": track.category, "symmetry_axis": track.symmetry_axis}
     if sized and not np.isfinite(track.size).all():
         return {**start, "mask": _mask_round_origin(sequence, first, start["pose"], name)}, first
@@ -94,7 +115,7 @@ def _mask_round_origin(sequence: Sequence, index: int, pose: Any, name: str) -> 
     return min(centred, key=lambda pair: pair[0])[1]
 
 
-def read_subjects(path: Path, sequence: Sequence) -> list[Subject]:
+def read_subjects(path: Path, stream: Stream) -> list[Subject]:
     """A YAML or JSON list of objects."""
     expected = "a YAML or JSON list of objects, each with a name and a way to start"
     with reading(path, expected):
@@ -103,9 +124,7 @@ def read_subjects(path: Path, sequence: Sequence) -> list[Subject]:
             entries = entries["objects"] if list(entries) == ["objects"] else [entries]
         if not isinstance(entries, list) or not 0 < len(entries) <= _MAX_OBJECTS:
             raise ValueError(f"it is not a list of 1 to {_MAX_OBJECTS} objects")
-        subjects = [
-            make_subject(sequence, path.parent, **_typed(entry, number)) for number, entry in enumerate(entries)
-        ]
+        subjects = [make_subject(stream, path.parent, **_typed(entry, number)) for number, entry in enumerate(entries)]
     names = [subject.name.casefold() for subject in subjects]
     for subject, name in zip(subjects, names):
         if names.count(name) > 1 or not name or name[0] == "." or re.search(r'[/\\:*?"<>|\x00-\x1f]', name):
@@ -145,7 +164,7 @@ def _converted(key: str, value: Any) -> Any:
         if numbers.size not in _COUNTS[key] or not np.isfinite(numbers).all():
             raise ValueError(value)
         return numbers.reshape(-1, 4) if key == "pose" and numbers.ndim == 1 else numbers
-    if key in ("mask_id", "symmetry_axis"):
+    if key in ("mask_id", "symmetry_axis", "first_frame"):
         whole = float(_AXES.get(value.lower(), value) if key == "symmetry_axis" else value)
         if not whole.is_integer():
             raise ValueError(value)

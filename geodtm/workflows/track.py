@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections import abc
-from contextlib import ExitStack, closing
-from copy import deepcopy
+from collections import abc, deque
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
+from functools import cache, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -14,19 +14,23 @@ import numpy as np
 from geodtm.config import to_yaml
 from geodtm.errors import InputError
 from geodtm.files import write_json, write_text
+from geodtm.geometry.poses import inverse
+from geodtm.interrupts import Stopped, uninterrupted
 from geodtm.optional import import_rerun
-from geodtm.outputs.folder import data_folders, output_folder
-from geodtm.outputs.messages import warnings_of
+from geodtm.outputs.folder import NUMBERED, data_folders, output_folder
 from geodtm.outputs.rerun_log import RerunLog
 from geodtm.outputs.track import (
+    CAMERA_FILE,
     CONFIG_FILE,
     PLOT_FILE,
     RERUN_FILE,
     RUN_FILE,
     RUN_FORMAT,
     SURFACE_FILE,
+    TRAJECTORY_FILE,
     VIDEO_FILE,
     TrackWriter,
+    append_pose,
     read_table,
     run_files,
     track_files,
@@ -34,13 +38,13 @@ from geodtm.outputs.track import (
 )
 from geodtm.outputs.video import VideoWriter
 from geodtm.parallel import progress
-from geodtm.records import Estimate, Sequence
-from geodtm.tracking import Tracker
+from geodtm.records import Estimate, Frame
+from geodtm.sources import Stream
+from geodtm.sources.source import Capture, Source
+from geodtm.tracking import Scene
 from geodtm.tracking.masks import id_in_box
-from geodtm.workflows.feed import Feed, checked_mask
+from geodtm.workflows.feed import Arrival, Feed, checked_mask
 from geodtm.workflows.subjects import Subject
-
-_USUAL_RATE = 30.0
 
 
 @dataclass
@@ -49,21 +53,23 @@ class TrackSummary:
     lost: dict[str, int] = field(default_factory=dict)  # frames, for each object
     unreadable: int = 0
     masked: bool = False  # whether the recording's masks were used
-    step_ms: float = 0.0  # the median time of `Tracker.step`
+    camera_given: bool = False  # whether its camera poses were
+    step_ms: float = 0.0  # the median time of `Scene.step`
 
 
 @dataclass
 class _Followed:
     subject: Subject
-    tracker: Tracker
+    first: int
+    first_name: str
     estimate: Estimate
     mask_id: int | None
     folder: str
 
 
-def track_sequence(
-    tracker: Tracker,
-    sequence: Sequence,
+def track_stream(
+    scene: Scene,
+    stream: Stream,
     subjects: abc.Sequence[Subject],
     out: Path,
     *,
@@ -76,108 +82,163 @@ def track_sequence(
 ) -> TrackSummary:
     """Write each subject's results to `out`, or with several to `out/<name>`. An unreadable frame counts as lost.
 
-    `inputs` are the files, besides the recording, that the run was made from. They are never replaced.
-    `on_start` gets each subject's name and first estimate.
+    `scene` is empty. `inputs` are the files, besides the recording, that the run was made from. They are never
+    replaced. `on_start` gets each subject's name and first estimate.
     """
+    source, warn = stream.source, cache(warn)  # each line once
     folders = [""] if len(subjects) == 1 else [subject.name for subject in subjects]
-    names = run_files(video, rerun)
-    for subject, folder in zip(subjects, folders):
-        names += track_files(folder, sequence.frame_names[subject.first :])
+    frame_names = [NUMBERED] if source.sequence is None else source.sequence.frame_names[stream.frames]
+    names = [*run_files(video, rerun), *(name for folder in folders for name in track_files(folder, frame_names))]
     if rerun:
         import_rerun()
-    with output_folder(out, "track", names, [*inputs, *data_folders([sequence])], overwrite) as results:
-        for line in warnings_of([sequence]):
+    with output_folder(out, "track", names, [*inputs, *_data_of(source)], overwrite) as results:
+        for line in source.warnings:
             warn(line)
-        followed = [_start(tracker.spawn(), sequence, subject, folder) for subject, folder in zip(subjects, folders)]
-        results.begin()  # earlier results go only now that the start has proved usable
-        _describe_run(out, tracker, sequence, followed)
+        begin, followed = _try_starts(scene, stream, subjects, folders)
+        results.begin()  # earlier results go only now that every start has proved usable
+        write_text(out / CONFIG_FILE, to_yaml(scene.pipeline.config))
+        _describe_run(out, source, followed)
         for one in followed:
             on_start(one.subject.name, one.estimate)
-        return _follow(sequence, followed, out, video, rerun, warn)
+        run = _Run(scene, stream, followed, out, warn)
+        try:
+            run.follow(begin, video, rerun)
+        except (Stopped, KeyboardInterrupt):
+            if source.is_live:  # which has no other end
+                run.finish()
+            raise
+        finally:
+            with uninterrupted(), suppress(OSError):  # on a full disk, the first boxes stand
+                _describe_run(out, source, followed)
+        return run.finish()
 
 
-def _follow(
-    sequence: Sequence, followed: list[_Followed], out: Path, video: bool, rerun: bool, warn: abc.Callable[[str], None]
-) -> TrackSummary:
-    writers = [TrackWriter(out / one.folder) for one in followed]
-    summary = TrackSummary(lost={one.subject.name: 0 for one in followed}, masked=any(one.mask_id for one in followed))
-    begin, seconds = min(one.subject.first for one in followed), []
-    clock, rate = 0.0, _frame_rate(sequence, begin)
-    with ExitStack() as stack:
-        overlay = VideoWriter(out / VIDEO_FILE, rate) if video else None
-        feed = stack.enter_context(closing(Feed(sequence, begin, summary.masked, overlay)))
-        log = stack.enter_context(closing(RerunLog(out / RERUN_FILE))) if rerun else None
-        for index in progress(range(begin, len(sequence)), "Tracking"):
-            try:
-                frame, ids = feed.take(index)
-            except InputError as error:
-                warn(f"Frame {sequence.frame_names[index]} is marked lost: {error}")
-                frame, summary.unreadable = None, summary.unreadable + 1
-            clock = frame.timestamp if frame and frame.timestamp is not None else clock + (index > begin) / rate
-            active = [(one, writer) for one, writer in zip(followed, writers) if index >= one.subject.first]
-            for one, writer in active:
-                if frame is None:
-                    one.estimate = replace(one.estimate, status="lost", confidence=0.0)
-                elif index > one.subject.first:
-                    mask = None if ids is None or one.mask_id is None else ids == one.mask_id
-                    began = time.perf_counter()
-                    one.estimate = one.tracker.step(frame, mask)
-                    seconds.append(time.perf_counter() - began)
-                summary.lost[one.subject.name] += one.estimate.status == "lost"
-                writer.write(sequence.frame_names[index], clock, one.estimate)
-            feed.paint([one.estimate for one, _ in active])
-            if log is not None and frame is not None:
-                log.log_frame(index, deepcopy(frame))  # Rerun writes later, when the feed has reused the arrays
-                for one, _ in active:
-                    log.log_object(one.subject.name, one.estimate, one.tracker.history_points())
-    for one in followed:
-        _finish(out / one.folder, one.tracker)
-    return replace(summary, frames=len(sequence) - begin, step_ms=1000 * float(np.median(seconds or [0])))
+def _data_of(source: Source) -> set[Path]:
+    return set(source.files()) if source.sequence is None else data_folders([source.sequence])
 
 
-def _start(tracker: Tracker, sequence: Sequence, subject: Subject, folder: str) -> _Followed:
-    frame, mask_id = sequence.frame(subject.first), None
-    try:
-        estimate = tracker.start(frame, **subject.start)
-    except InputError as error:
-        whose = f"'{subject.name}' " if folder else ""
-        raise InputError(
-            f"Cannot start {whose}on frame {sequence.frame_names[subject.first]} of {sequence.path}. {error}"
-        ) from error
-    later = range(subject.first + 1, len(sequence))
-    if tracker.pipeline.loop.masks and sequence.has_mask(subject.first) and any(map(sequence.has_mask, later)):
-        mask_id = id_in_box(frame, checked_mask(sequence, subject.first, frame), estimate)
-    return _Followed(subject, tracker, estimate, mask_id, folder)
+def _try_starts(
+    scene: Scene, stream: Stream, subjects: abc.Sequence[Subject], folders: list[str]
+) -> tuple[Capture, list[_Followed]]:
+    """Add the earliest objects to `scene`, and try each later one in a scene of its own. Also returns their frame."""
+    usual = stream.first().number
+    firsts = [usual if subject.first is None else subject.first for subject in subjects]
+    captures, followed, sequence = stream.find(firsts), [], stream.source.sequence
+    begin = next(iter(captures.values()))
+    # Until the first stated pose, odometry would put the objects in another world.
+    scene._camera_is_given = stream.source.has_camera_poses
+    frame_at = lru_cache(1)(lambda number: _timed(captures[number].frame(), captures[number].time, stream.step))
+    for subject, first, folder in zip(subjects, firsts, folders):
+        frame, name, mask_id = frame_at(first), captures[first].name, None
+        home = scene if first == begin.number else Scene(scene.pipeline)
+        try:
+            estimate = home.add(subject.name, frame, **subject.start)
+        except InputError as error:
+            whose = f"'{subject.name}' " if folder else ""
+            raise InputError(f"Cannot start {whose}on frame {name} of {stream.source.path}. {error}") from error
+        if sequence is not None and stream.numbers and scene.pipeline.loop.masks and sequence.has_mask(first):
+            later = stream.numbers[stream.numbers.index(first) + 1 :]
+            if any(map(sequence.has_mask, later)):
+                mask_id = id_in_box(frame, checked_mask(sequence, first, frame), estimate)
+        followed.append(_Followed(subject, first, name, estimate, mask_id, folder))
+    return begin, followed
 
 
-def _describe_run(out: Path, tracker: Tracker, sequence: Sequence, followed: list[_Followed]) -> None:
+def _timed(frame: Frame, seconds: float, step: int) -> Frame:
+    """The tracker's clock has to allow for skipped frames, and to run forwards."""
+    if step != 1:
+        frame.timestamp = seconds if step > 0 else -seconds
+    return frame
+
+
+class _Run:
+    def __init__(
+        self, scene: Scene, stream: Stream, followed: list[_Followed], out: Path, warn: abc.Callable[[str], None]
+    ) -> None:
+        self.scene, self.stream, self.out, self.warn = scene, stream, out, warn
+        self.followed = {one.subject.name: one for one in followed}
+        self.writers = {name: TrackWriter(out / one.folder) for name, one in self.followed.items()}
+        self.summary = TrackSummary(
+            lost=dict.fromkeys(self.followed, 0),
+            masked=any(one.mask_id for one in followed),
+            camera_given=stream.source.has_camera_poses,
+        )
+        self.seconds = deque[float](maxlen=10_000)
+
+    def follow(self, begin: Capture, video: bool, rerun: bool) -> None:
+        stream, scene = self.stream, self.scene
+        with ExitStack() as stack:
+            overlay = VideoWriter(self.out / VIDEO_FILE, min(max(stream.rate(), 1), 120)) if video else None
+            feed = stack.enter_context(closing(Feed(stream, begin.number, begin.frame(), self.summary.masked, overlay)))
+            log = stack.enter_context(closing(RerunLog(self.out / RERUN_FILE))) if rerun else None
+            for arrival in progress(feed, "Tracking", stream.count):
+                estimates = self._estimates(arrival)
+                self._write(arrival, estimates)
+                feed.paint(estimates)
+                if log is not None and arrival.frame is not None:
+                    log.log_frame(arrival.number, arrival.frame)
+                    for name, estimate in estimates.items():
+                        log.log_object(name, estimate, scene.tracks[name].history_points())
+        for line in stream.warnings:
+            self.warn(line)
+
+    def finish(self) -> TrackSummary:
+        from geodtm.visualization.plots import plot_track  # Matplotlib is slow to import, and the poses come first
+
+        for name, track in self.scene.tracks.items():
+            folder = self.writers[name].folder
+            if len(surfels := track.surface()):
+                write_surface(folder / SURFACE_FILE, surfels)
+            if (folder / TRAJECTORY_FILE).exists():
+                plot_track(folder / PLOT_FILE, *read_table(folder))
+        return replace(self.summary, step_ms=1000 * float(np.median(self.seconds or [0])))
+
+    def _estimates(self, arrival: Arrival) -> dict[str, Estimate]:
+        scene, followed = self.scene, self.followed
+        if arrival.frame is None:
+            self.warn(f"Frame {arrival.name} is marked lost: {arrival.problem}")
+            self.summary.unreadable += 1
+            return {name: _lost(followed[name].estimate) for name in scene.tracks}
+        frame, ids = _timed(arrival.frame, arrival.time, self.stream.step), arrival.ids
+        if self.summary.frames:  # the first frame's objects are in the scene already
+            marked = [name for name in scene.tracks if ids is not None and followed[name].mask_id is not None]
+            masks, began = {name: ids == followed[name].mask_id for name in marked}, time.perf_counter()
+            scene.step(frame, masks)
+            self.seconds.append(time.perf_counter() - began)
+            for name, one in followed.items():
+                if one.first == arrival.number:
+                    scene.add(name, frame, **one.subject.start)
+        return {name: track.estimate for name, track in scene.tracks.items()}
+
+    @uninterrupted()
+    def _write(self, arrival: Arrival, estimates: dict[str, Estimate]) -> None:
+        for name, estimate in estimates.items():
+            self.followed[name].estimate = estimate
+            if self.stream.step < 0 and estimate.velocity is not None:
+                estimate = replace(estimate, velocity=0 - estimate.velocity)  # in the recording's own time
+            self.writers[name].write(arrival.name, arrival.time, estimate)
+            self.summary.lost[name] += estimate.status == "lost"
+        if arrival.frame is not None and self.scene.camera_from_world is not None:
+            append_pose(self.out / CAMERA_FILE, arrival.time, inverse(self.scene.camera_from_world))
+        self.summary.frames += 1
+
+
+def _lost(last: Estimate) -> Estimate:
+    return replace(last, status="lost", confidence=0.0, velocity=None if last.velocity is None else np.zeros(6))
+
+
+def _describe_run(out: Path, source: Source, followed: list[_Followed]) -> None:
     objects = [
         {
             "name": one.subject.name,
             "folder": one.folder,
-            "first_frame": sequence.frame_names[one.subject.first],
+            "first_frame": one.first_name,
             "size": one.estimate.size.tolist(),
             "object_from_box": None if one.estimate.object_from_box is None else one.estimate.object_from_box.tolist(),
             "mask_id": one.mask_id,
         }
         for one in followed
     ]
-    write_json(
-        out / RUN_FILE, *RUN_FORMAT, {"recording": str(sequence.path), **sequence.notes, "objects": objects}, indent=1
-    )
-    write_text(out / CONFIG_FILE, to_yaml(tracker.pipeline.config))
-
-
-def _finish(folder: Path, tracker: Tracker) -> None:
-    from geodtm.visualization.plots import plot_track  # Matplotlib is slow to import, and the poses come first
-
-    if len(surfels := tracker.surface()):
-        write_surface(folder / SURFACE_FILE, surfels)
-    plot_track(folder / PLOT_FILE, *read_table(folder))
-
-
-def _frame_rate(sequence: Sequence, begin: int) -> float:
-    times = [sequence.timestamp(index) for index in range(begin, min(len(sequence), begin + 30))]
-    if None in times or len(times) < 2:
-        return _USUAL_RATE
-    return float(np.clip(1 / max(np.median(np.diff(np.array(times))), 1e-3), 1, 120))
+    world = "given" if source.has_camera_poses else "first camera"
+    facts = {"recording": str(source.path), **source.notes, "world": world, "objects": objects}
+    write_json(out / RUN_FILE, *RUN_FORMAT, facts, indent=1)

@@ -1,7 +1,9 @@
 import csv
 import json
 import shutil
+import sys
 from contextlib import closing
+from dataclasses import replace
 from types import SimpleNamespace
 
 import imageio_ffmpeg
@@ -10,10 +12,12 @@ import numpy as np
 import pytest
 from PIL import Image
 from scipy.spatial.transform import Rotation
-from support import assert_same_poses, errors, follow, poses_of, run_python
+from support import errors, follow, poses_of, run_python
 
 import geodtm
+from geodtm.geometry.poses import pose_from
 from geodtm.outputs.video import VideoWriter
+from geodtm.tracking.track import Track
 from geodtm.workflows.demo import run_demo
 from geodtm.workflows.feed import Feed
 
@@ -41,7 +45,7 @@ def test_the_files_hold_what_python_gives(tmp_path, cli, command, realtime, movi
     rows = table(out)
     assert [(row["frame"], row["status"]) for row in rows] == [(f"00000{index}", "tracked") for index in range(4)]
     np.testing.assert_allclose(
-        np.array([list(row.values())[3:] for row in rows], float), expected.reshape(4, 16), atol=1e-8
+        np.array([list(row.values())[3:19] for row in rows], float), expected.reshape(4, 16), atol=1e-8
     )
     trajectory = np.loadtxt(out / "trajectory.tum")
     np.testing.assert_allclose(trajectory[:, :4], np.column_stack([np.arange(4) / 30, expected[:, :3, 3]]), atol=1e-6)
@@ -52,6 +56,86 @@ def test_the_files_hold_what_python_gives(tmp_path, cli, command, realtime, movi
     assert Image.open(out / "trajectory.png").size[0] > 500
     cli(*command, "--overwrite", "--no-video", "--pipeline", shutil.copy(out / "config.yaml", tmp_path))
     np.testing.assert_allclose(written(out), expected, atol=1e-8)
+
+
+def matrices(rows, prefix=""):
+    cells = [[row[f"{prefix}m{at // 4}{at % 4}"] for at in range(16)] for row in rows]
+    return np.array(cells, float).reshape(-1, 4, 4)
+
+
+def test_the_world_is_the_first_camera_and_is_empty_where_unknown(tmp_path, cli, command, realtime, moving_clips):
+    cli(*command, "--no-video")
+    rows, expected = table(tmp_path / "out"), follow(realtime, moving_clips[0], list(moving_clips[0])[:4])
+    world = matrices(rows, "world_")
+    np.testing.assert_allclose(world, [estimate.world_from_object for estimate in expected], atol=1e-8)
+    velocities = [[float(row[key]) for key in ("vx", "vy", "vz", "wx", "wy", "wz")] for row in rows]
+    np.testing.assert_allclose(velocities, [estimate.velocity for estimate in expected], atol=1e-8)
+    camera = np.loadtxt(tmp_path / "out/camera.tum")
+    np.testing.assert_allclose(camera[:, 0], [float(row["time"]) for row in rows])
+    cameras = pose_from(Rotation.from_quat(camera[:, 4:]).as_matrix(), camera[:, 1:4])
+    np.testing.assert_allclose([cameras @ matrices(rows), [cameras[0]] * 4], [world, [np.eye(4)] * 4], atol=1e-5)
+    cli(*command, "--no-video", "--overwrite", "--pipeline", "hold")
+    assert list(table(tmp_path / "out")[3].values())[19:] == ["0.100000", *[""] * 22]
+
+
+def test_a_folders_camera_poses_make_the_world(tmp_path, cli, command):
+    cameras = pose_from(Rotation.from_rotvec([0.3, 0.2, 1]).as_matrix(), np.outer(range(4), [0.002, 0, 0]) + 1)
+    cameras[0] = np.nan
+    np.savetxt(listing := command[1] / "world_from_camera.txt", cameras.reshape(-1, 4))
+    assert "with the recording's camera poses" in cli(*command, "--no-video")
+    first, *rows = table(tmp_path / "out")
+    assert first["world_m03"] == "" and [row["status"] for row in rows] == ["tracked"] * 3
+    np.testing.assert_allclose(matrices(rows, "world_"), cameras[1:] @ matrices(rows), atol=1e-7)
+    cli(*command, "--no-video", "--overwrite", "--no-camera-poses")
+    assert table(tmp_path / "out")[0]["world_m03"] == first["m03"]
+    cameras[:, :3, 3] *= 1000
+    for wrong, cause in ((cameras, "millimetres"), (cameras[:2], "2 poses")):
+        np.savetxt(listing, wrong.reshape(-1, 16))
+        assert cause in cli(*command, "--overwrite", status=2)
+
+
+def test_frames_are_chosen_as_by_a_slice_and_velocity_keeps_its_sense(tmp_path, cli, moving_clips):
+    clip = moving_clips[0]
+    for frames, numbers in {"2:9:2": [2, 4, 6, 8], "8:1:-2": [8, 6, 4, 2]}.items():
+        start = "--object", clip.objects[0].name, "--no-video", "--no-masks", "--overwrite"
+        cli("track", clip.path, "--out", tmp_path, *start, "--frames", frames)
+        rows = table(tmp_path)
+        assert [int(row["frame"]) for row in rows] == numbers
+        assert errors(matrices(rows), clip.objects[0].poses[numbers])[1].max() < 1
+        places, times = matrices(rows, "world_")[:, :3, 3], [float(row["time"]) for row in rows]
+        found = [float(rows[2][key]) for key in ("vx", "vy", "vz")]
+        np.testing.assert_allclose(found, (places[2] - places[1]) / (times[2] - times[1]), atol=1e-4)
+    for frames, cause in {"5": "START:STOP", "::0": "cannot be 0", "99:": "none of the chosen"}.items():
+        assert cause in cli("track", clip.path, "--out", tmp_path, *start, "--frames", frames, status=2)
+
+
+def test_a_later_start_joins_the_scene_and_a_refused_one_costs_nothing(tmp_path, cli, command, moving_clips):
+    (truth,), out = moving_clips[0].objects, tmp_path / "out"
+
+    def track(first_frame, pose, **expected):
+        entries = [{"name": "early", "pose": truth.poses[0].tolist()}, {"name": "late", "pose": pose.tolist()}]
+        entries[1]["first_frame"] = first_frame
+        (tmp_path / "objects.json").write_text(json.dumps([{**one, "size": truth.size.tolist()} for one in entries]))
+        return cli(*command[:4], "--objects", tmp_path / "objects.json", "--overwrite", "--no-video", **expected)
+
+    track(2, truth.poses[2])
+    early, late = table(out / "early"), table(out / "late")
+    assert [row["frame"] for row in late] == ["000002", "000003"] and len(early) == 4
+    assert errors(matrices(late, "world_"), matrices(early[2:], "world_"))[1].max() < 0.5
+    assert "'late' on frame 000003" in track(3, pose_from(translation=[0, 0, -1]), status=2)
+    assert "Frame 9 is not among" in track(9, truth.poses[2], status=2)
+    assert table(out / "late") == late
+
+
+def test_the_run_ends_with_the_last_box(tmp_path, cli, command, monkeypatch):
+    update = Track.update
+
+    def growing(track, *arguments):
+        track.estimate = replace(update(track, *arguments), size=np.array([1.0, 2, 3]))
+
+    monkeypatch.setattr(Track, "update", growing)
+    cli(*command, "--no-video")
+    assert json.loads((tmp_path / "out/run.json").read_text())["objects"][0]["size"] == [1, 2, 3]
 
 
 def test_open3d_reads_the_surface(tmp_path, cli, command, open3d, realtime, moving_clips):
@@ -119,12 +203,12 @@ def test_an_interrupted_run_leaves_whole_files(tmp_path, cli, command, monkeypat
 def test_the_feed_gives_and_paints_every_frame_in_order(tmp_path, moving_clips, monkeypatch, platform):
     monkeypatch.setattr("geodtm.workflows.feed.sys", SimpleNamespace(platform=platform))
     clip = moving_clips[0]
-    with closing(Feed(clip, 2, True, VideoWriter(tmp_path / "video.mp4"))) as feed:
-        for index in range(2, len(clip)):
-            frame, ids = feed.take(index)
-            expected = clip.frame(index), clip.mask(index)
-            np.testing.assert_equal((vars(frame), ids), (vars(expected[0]), expected[1]))
-            feed.paint([])
+    stream = geodtm.open_stream(clip.path)
+    with closing(Feed(stream, 2, clip.frame(0), True, VideoWriter(tmp_path / "video.mp4"))) as feed:
+        for arrival in feed:
+            expected = clip.frame(arrival.number), clip.mask(arrival.number)
+            np.testing.assert_equal((vars(arrival.frame), arrival.ids), (vars(expected[0]), expected[1]))
+            feed.paint({})
     _, *pictures = imageio_ffmpeg.read_frames(str(tmp_path / "video.mp4"))
     small = np.array([frame.rgb.ravel()[::31] for frame in clip], float)
     shown = [np.abs(small - np.frombuffer(picture, np.uint8)[::31]).mean(1).argmin() for picture in pictures]
@@ -158,7 +242,7 @@ def test_a_genuine_bop_object_starts_without_its_model(tmp_path, cli, genuine):
     assert 0.25 < np.linalg.norm(basket["size"]) < 0.4
 
 
-def test_several_objects_give_the_poses_of_separate_runs(tmp_path, cli, tabletop):
+def test_several_objects_give_about_the_poses_of_separate_runs(tmp_path, cli, tabletop):
     sequence = next(one for one in geodtm.open_dataset(tabletop) if len(one.objects) > 1)
     first, second = sequence.objects[:2]
     shutil.copy(sequence.path / "masks/000000.png", tmp_path / "ids.png")
@@ -172,14 +256,15 @@ def test_several_objects_give_the_poses_of_separate_runs(tmp_path, cli, tabletop
         "007": ["--mask", tmp_path / "ids.png", "--mask-id", second.mask_id],
     }.items():
         cli(*common, tmp_path / "alone", *start)
-        assert_same_poses(written(tmp_path / "both" / name), written(tmp_path / "alone"))
+        assert np.less(errors(written(tmp_path / "both" / name), written(tmp_path / "alone")), [[2], [0.3]]).all()
     cli(*common, tmp_path / "both", "--object", first.name)
     assert not (tmp_path / "both/007").exists()
     (tmp_path / "objects.yaml").write_text(f"- {{name: ../up, object: {first.name}}}")
     assert "../up" in cli(*common, tmp_path / "bad", "--objects", tmp_path / "objects.yaml", status=2)
 
 
-def test_a_start_is_required(cli, command):
+def test_without_a_display_a_start_is_required(cli, command, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tkinter", None)
     assert "--mask, --box" in cli(*command[:4], status=2)
     assert "a pose and a size" in cli(*command[:6], status=2)
 

@@ -13,6 +13,7 @@ from geodtm.data.discovery import open_recording
 from geodtm.data.matrices import read_pose
 from geodtm.data.options import ReadOptions
 from geodtm.evaluation.pose_files import score_track
+from geodtm.sources import open_stream
 from geodtm.workflows.subjects import read_subjects
 
 ROWS = AWKWARD_CAMERA.ravel().tolist()
@@ -79,12 +80,12 @@ def test_camera_files_of_other_tools(tmp_path, name, text, scale):
     (tmp_path / name).write_text(text, encoding="utf-8-sig")
     camera = read_camera(tmp_path / name)
     np.testing.assert_array_equal(camera.intrinsics, AWKWARD_CAMERA)
-    assert (camera.size, camera.depth_scale, camera.warnings) == ((344, 224), scale, ())
+    assert (camera.size, camera.depth_scale, any(camera.lens.distortion)) == ((344, 224), scale, False)
 
 
-def test_a_stated_distortion_is_reported(tmp_path):
+def test_a_stated_distortion_is_read(tmp_path):
     (tmp_path / "ros.yaml").write_text(ROS.replace("[0, 0,", "[-0.2, 0,"))
-    assert "distortion of 10 pixels" in read_camera(tmp_path / "ros.yaml").warnings[0]
+    assert read_camera(tmp_path / "ros.yaml").lens.distortion == (-0.2, *[0] * 7)
 
 
 @pytest.mark.parametrize(
@@ -141,10 +142,10 @@ def test_an_objects_file_however_it_was_typed(tmp_path, moving_clips):
     np.savetxt(tmp_path / "start/pose.txt", np.eye(4))
     text = "objects:\r\n- name: 007\r\n  pose: start\\pose.txt\r\n  size: 0.1 0.2 3e-1\r\n  symmetry-axis: Y\r\n"
     (tmp_path / "objects.yaml").write_bytes(text.encode("utf-16"))
-    (subject,) = read_subjects(tmp_path / "objects.yaml", moving_clips[0])
+    (subject,) = read_subjects(tmp_path / "objects.yaml", open_stream(moving_clips[0].path))
     assert (subject.name, subject.start["size"].tolist(), subject.start["symmetry_axis"]) == ("007", [0.1, 0.2, 0.3], 1)
     (tmp_path / "objects.json").write_text(json.dumps([{"name": "cafe\u0301 \U0001f375", "box": [1, 2, 3, 4]}]))
-    assert read_subjects(tmp_path / "objects.json", moving_clips[0])[0].name == "caf\xe9 \U0001f375"
+    assert read_subjects(tmp_path / "objects.json", open_stream(moving_clips[0].path))[0].name == "caf\xe9 \U0001f375"
     for text, cause in [
         ("- {size: [0,1, 0,2, 0,3]}", "decimal points"),
         ("- {name: [a]}", "not text"),
@@ -152,7 +153,7 @@ def test_an_objects_file_however_it_was_typed(tmp_path, moving_clips):
     ]:
         (tmp_path / "objects.yaml").write_text(text)
         with pytest.raises(InputError, match=cause):
-            read_subjects(tmp_path / "objects.yaml", moving_clips[0])
+            read_subjects(tmp_path / "objects.yaml", open_stream(moving_clips[0].path))
 
 
 @pytest.mark.parametrize("row", ["{:06d},{},0.5", "{};{};0,5"])
