@@ -14,6 +14,7 @@ from timing import commands, module, tracking, training
 
 PARTS = {
     "dtm": lambda _: module.streaming(),
+    "gpu": lambda _: module.on_gpu(),
     "scaling": lambda _: module.scaling(),
     "gradients": lambda _: module.gradients(),
     "search": lambda _: module.search(),

@@ -131,8 +131,8 @@ class DTM(Temporal):
         count, current, memo = current.points.shape[1], current.tidied(), None
         if isinstance(history, History):
             past = history.window(current)
-            # Checking the memo reads the weights, which a GPU would have to wait for.
-            if history.memo is not None and is_readable(current.points):
+            # Checking the memo reads the weights: a GPU would wait for that, and small clouds gain less than it costs.
+            if history.memo is not None and is_readable(current.points) and not _is_small(current):
                 memo = history.memo
                 memo.check((self.neighbourhood, self.normalisation, self.updates), self.relation)
         else:
@@ -163,6 +163,12 @@ class DTM(Temporal):
             )
 
 
+def _is_small(frame: FrameFeatures) -> bool:
+    """Whether calls cost more than their work, as they always do on a GPU."""
+    values = frame.point_features.numel() + (0 if frame.rgb_features is None else frame.rgb_features.numel())
+    return not frame.points.is_cpu or values <= _SMALL_CLOUDS
+
+
 class _Pairs:
     """The gate and the neighbours for each (older, newer) pair of places in `frames`, whose last is the current one.
 
@@ -189,12 +195,10 @@ class _Pairs:
         return self.dtm.neighbourhood.ops.weighted_sum(gate * refined, back.index, back.weights)
 
     def _each(self, keys: Sequence[Places], compute: Callable[[list[Places]], list[Value]]) -> dict[Places, Value]:
-        """Small clouds, and any on a GPU, go through `compute` as one batch: the calls cost more than the work."""
+        """Small clouds of one size go through `compute` as one batch."""
         found = {} if self.memo is None else self.memo.recall(self.frames, keys)
-        missing, current = [key for key in keys if key not in found], self.joined[-1]
-        together = all(cloud.points.shape == self.clouds[-1].points.shape for cloud in self.clouds) and (
-            not current.is_cpu or current.numel() <= _SMALL_CLOUDS
-        )
+        missing, current = [key for key in keys if key not in found], self.clouds[-1]
+        together = all(cloud.points.shape == current.points.shape for cloud in self.clouds) and _is_small(current)
         for batch in [missing] if together and missing else [[key] for key in missing]:
             for key, value in zip(batch, compute(batch)):
                 found[key] = value

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,10 +20,13 @@ from geodtm.ops.gpu import GpuOps
 from geodtm.ops.lanes import WIDTH
 
 _WORTH_SHARING = 400_000
+_thread = threading.local()
 
 
 class FusedOps(GpuOps):
     def _search(self, query: Tensor, cloud: Tensor, k: int, lengths: Tensor | None) -> tuple[Tensor, Tensor]:
+        if _tracing_kernels():
+            return torch.ops.geodtm.search(query, cloud, int(k), lengths)
         if not _has_kernels(query, cloud):
             return super()._search(query, cloud, k, lengths)
         counts = np.full(len(cloud), cloud.shape[1], np.int64) if lengths is None else _array(lengths.long())
@@ -29,11 +35,15 @@ class FusedOps(GpuOps):
         return torch.from_numpy(index), torch.from_numpy(np.sqrt(squared, out=squared))
 
     def weighted_max(self, features: Tensor, index: Tensor, weights: Tensor) -> Tensor:
+        if _tracing_kernels():
+            return torch.ops.geodtm.weighted_max(features, index, weights)
         if not _has_kernels(features, weights):
             return super().weighted_max(features, index, weights)
         return _pool(_WeightedMax, features, index, weights)
 
     def weighted_sum(self, features: Tensor, index: Tensor, weights: Tensor) -> Tensor:
+        if _tracing_kernels():
+            return torch.ops.geodtm.weighted_sum(features, index, weights)
         if not _has_kernels(features, weights):
             return super().weighted_sum(features, index, weights)
         return _pool(_WeightedSum, features, index, weights)
@@ -42,6 +52,32 @@ class FusedOps(GpuOps):
         if not _has_kernels(points):
             return super().farthest(points, count)
         return torch.from_numpy(search_kernels.farthest(_array(points), min(count, points.shape[1])))
+
+
+@contextmanager
+def kernels_in_traces() -> Iterator[None]:
+    """Meanwhile, a trace calls the kernels in place of plain torch. It has no gradient, and cannot be exported."""
+    _register()
+    _thread.active = True
+    try:
+        yield
+    finally:
+        _thread.active = False
+
+
+def _tracing_kernels() -> bool:
+    return torch.jit.is_tracing() and getattr(_thread, "active", False)
+
+
+@cache
+def _register() -> torch.library.Library:
+    library, ops = torch.library.Library("geodtm", "DEF"), FusedOps()
+    library.define("search(Tensor query, Tensor cloud, int k, Tensor? lengths) -> (Tensor, Tensor)")
+    library.impl("search", ops._search, "CPU")
+    for name in ("weighted_max", "weighted_sum"):
+        library.define(f"{name}(Tensor features, Tensor index, Tensor weights) -> Tensor")
+        library.impl(name, getattr(ops, name), "CPU")
+    return library
 
 
 def _has_kernels(*tensors: Tensor) -> bool:

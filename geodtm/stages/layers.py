@@ -6,6 +6,9 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
+
+from geodtm.errors import InputError
 
 
 def mlp(*widths: int, activation: Callable[[], nn.Module] = nn.ReLU, activate_last: bool = False) -> nn.Sequential:
@@ -17,6 +20,26 @@ def mlp(*widths: int, activation: Callable[[], nn.Module] = nn.ReLU, activate_la
 def length(vectors: Tensor) -> Tensor:
     """The norm over the last axis, with a finite gradient at zero."""
     return (vectors.square().sum(-1) + 1e-12).sqrt()
+
+
+class SelfAttention(nn.Module):
+    """A transformer block over the points of each cloud: (B, N, width) to the same. It starts as the identity."""
+
+    def __init__(self, width: int, heads: int = 2) -> None:
+        super().__init__()
+        if width % heads:
+            raise InputError(f"Attention with {heads} heads needs a width that they divide, and {width} is not.")
+        self.heads, self.project, self.merge = heads, nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.hidden, self.out = nn.Linear(width, 2 * width), nn.Linear(2 * width, width)
+        for layer in (self.merge, self.out):
+            nn.init.zeros_(layer.weight)
+
+    def forward(self, features: Tensor) -> Tensor:
+        projected = self.project(functional.layer_norm(features, features.shape[2:]))
+        query, key, value = projected.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4).unbind()
+        attended = functional.scaled_dot_product_attention(query, key, value)
+        features = features + self.merge(attended.transpose(1, 2).flatten(2))
+        return features + self.out(self.hidden(functional.layer_norm(features, features.shape[2:])).relu_())
 
 
 class CategoryEmbedding(nn.Module):

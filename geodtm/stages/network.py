@@ -20,7 +20,7 @@ class Network(nn.Module):
 
     def __init__(self, config: Config, categories: Collection[str] = ()) -> None:
         super().__init__()
-        self.history_settings = config["history"]
+        self.history_settings, self.categories = config["history"], tuple(categories)
         self.encoders, self.temporals = nn.ModuleDict(), nn.ModuleDict()
         channels, stored, shared = {}, {}, {"ops": config["ops"], "categories": list(categories)}
         for name, branch in config["branches"].items():

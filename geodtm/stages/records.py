@@ -118,6 +118,14 @@ class Truth(Batched):
 
 
 @dataclass(frozen=True)
+class GivenMask(Batched):
+    """Stands in for a user's mask, which overrules the head's labels when the frame enters the history."""
+
+    given: Tensor  # bool (B,)
+    on_object: Tensor  # bool (B, N)
+
+
+@dataclass(frozen=True)
 class Example:
     """One training frame: what the network is given, and what it should find."""
 
@@ -125,9 +133,10 @@ class Example:
     prior: Prior
     truth: Truth
     settled: Prior  # stands in for the tracker's final estimate when the frame enters the history
+    mask: GivenMask | None = None
 
     def converted(self, change: Callable[[Any], Any]) -> Example:
-        return Example(*(part.converted(change) for part in vars(self).values()))
+        return Example(*(part and part.converted(change) for part in vars(self).values()))
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from geodtm.tracking.weights import (
     WEIGHTS_FILE,
     check_stages_known,
     find_weights,
+    fitted_to,
     load_weights,
     names_a_run,
     read_header,
@@ -92,7 +93,7 @@ class Pipeline:
             except InputError:
                 cls(config)  # a mistake in the config is the likelier cause, and has the better message
                 raise
-            family = [cls(config, read_header(path)["categories"]) for path in paths]
+            family = [cls(fitted_to(config, path), read_header(path)["categories"]) for path in paths]
         for pipeline, path in zip(family, paths):
             assert pipeline.network is not None
             load_weights(pipeline.network.eval(), path)

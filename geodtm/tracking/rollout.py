@@ -15,6 +15,7 @@ from geodtm.geometry.poses import rotation_error
 from geodtm.records import Frame
 from geodtm.stages import Crop, Cropper, Head, Prior, Proposal, Target
 from geodtm.stages.network import Network
+from geodtm.stages.realtime.traced import TracedStep
 from geodtm.stages.records import Example
 from geodtm.tracking import batching
 from geodtm.view import mask_at
@@ -88,6 +89,7 @@ class Rollout:
 
     def __init__(self, network: Network, cropper: Cropper, device: torch.device) -> None:
         self.network, self.cropper, self.device = network, cropper, device
+        self._step = TracedStep(network)
 
     def new_memory(self, rng: np.random.Generator) -> Memory:
         """`rng` draws the points of this object's crops."""
@@ -192,7 +194,7 @@ class Rollout:
         ):
             before, own = _some(targets, group), _some(memories, group)
             crop, prior = Crop.join(_some(crops, group)).to(self.device), _prior(before).to(self.device)
-            features, proposal = self.network(crop, prior, _windows(own), batching.join([one.head for one in own]))
+            features, proposal = self._step(crop, prior, _windows(own), batching.join([one.head for one in own]))
             passes.update(zip(group, _unpack(features, proposal, before, _some(masks, group), frame.intrinsics)))
         return [passes.get(at) for at in range(len(targets))]
 
@@ -236,6 +238,8 @@ def unroll(network: Network, clip: Sequence[Example], encode_history: bool = Fal
             break
         head, labels = network.head, proposal.object_probability
         memory.head = head.update(proposal, memory.head) if at else head.start(proposal, example.prior)
+        if labels is not None and example.mask is not None:
+            labels = torch.where(example.mask.given[:, None], example.mask.on_object.to(labels), labels)
         aligned = _aligned(network, stored[at], None if labels is None else labels.detach(), example.settled)
         newest = _append(memory, aligned, example.settled.pose, anchored)
         first = first or newest

@@ -13,7 +13,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
-from geodtm.config import Config, check_plain, differences, flatten, resolve, shipped_folder
+from geodtm.config import Config, check_plain, differences, flatten, read_yaml, resolve, shipped_folder
 from geodtm.dtm import History
 from geodtm.errors import InputError, unknown
 from geodtm.files import check_version, reading, replacing
@@ -24,6 +24,7 @@ SUFFIX = ".safetensors"
 WEIGHTS_FILE = f"weights{SUFFIX}"
 WEIGHTS_FORMAT = ("geodtm-weights", 1)
 SHIPPED = Path(__file__).parents[1] / "weights"
+_FIRST_HEAD = {"descriptor": 24, "hidden": 32, "rounds": 3}  # `head=matching` in release 0.1.0
 
 
 def save_tensors(path: Path, kind: tuple[str, int], tensors: Mapping[str, Tensor], **header: Any) -> None:
@@ -47,10 +48,9 @@ def find_weights(config: Config, source: str | Path, overrides: Sequence[str]) -
     """The weights that the config names, or else all shipped ones of its network, which differ in their categories."""
     shipped, name = {path.stem: path for path in sorted(SHIPPED.glob(f"*{SUFFIX}"))}, config["weights"]
     if name is None:
-        network = _network_settings(config)
         # Resolving a config is slow, so only those with the right head are looked into.
         alike = [path for path in shipped.values() if _head_of(read_header(path)["config"]) == _head_of(config)]
-        if fitting := [path for path in alike if not _misfits(path, network)]:
+        if fitting := [path for path in alike if not _misfits(path, config)]:
             return fitting
         command = shlex.join(["geodtm", "train", "DATA", "--pipeline", str(source), "--out", "RUN", *overrides])
         raise InputError(f"No shipped weights fit this network. Train it with `{command}`, then add weights=RUN.")
@@ -59,11 +59,21 @@ def find_weights(config: Config, source: str | Path, overrides: Sequence[str]) -
         raise unknown("weights", name, [*shipped, "a weights file", "a training run's folder"])
     path = path / WEIGHTS_FILE if path.is_dir() else path
     # Named weights may go into a class of the user's own, provided that its settings and tensors agree.
-    misfits = _misfits(path, _network_settings(config))
+    misfits = _misfits(path, config)
     if misfits := {key: pair for key, pair in misfits.items() if not key.endswith("_target_")}:
         listed = "; ".join(f"{key} is {ours}, not {theirs}" for key, (ours, theirs) in list(misfits.items())[:5])
         raise InputError(f"{path} was trained with another network: here {listed}.")
     return [path]
+
+
+def fitted_to(config: Config, path: Path) -> Config:
+    """`config`, with the weights' head if one of the two has release 0.1.0's `head=matching`, and the other today's."""
+    ours, theirs = config["head"], read_header(path)["config"]["head"]
+    if ours != theirs:
+        today = read_yaml(shipped_folder("pipelines") / "head/matching.yaml", "a shipped config")
+        if all(head in (today, {"_target_": today["_target_"], **_FIRST_HEAD}) for head in (ours, theirs)):
+            return {**config, "head": theirs}
+    return config
 
 
 def names_a_run(source: str | Path, is_shipped: bool) -> bool:
@@ -92,8 +102,8 @@ def _head_of(config: Config) -> Any:
     return head.get("_target_") if isinstance(head, dict) else None
 
 
-def _misfits(path: Path, network: Config) -> dict[str, tuple[Any, Any]]:
-    return differences(network, _stored_network(path, path.stat().st_mtime_ns))
+def _misfits(path: Path, config: Config) -> dict[str, tuple[Any, Any]]:
+    return differences(_network_settings(fitted_to(config, path)), _stored_network(path, path.stat().st_mtime_ns))
 
 
 @lru_cache(maxsize=64)

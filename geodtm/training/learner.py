@@ -8,8 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from geodtm.errors import InputError
 from geodtm.stages.network import Network
 from geodtm.stages.records import Example
+from geodtm.training.cuda_graph import GraphedBackward
 from geodtm.training.guest import seed_torch
 from geodtm.training.losses import clip_losses
 from geodtm.training.settings import OPTIMISERS, SCHEDULES, Settings
@@ -17,9 +19,9 @@ from geodtm.training.settings import OPTIMISERS, SCHEDULES, Settings
 _MAX_GRADIENT_NORM = 1.0
 
 
-def precision_for(device: torch.device) -> str:
+def precision_for(device: torch.device, cuda_graph: bool = False) -> str:
     """Cards before Ampere only emulate bfloat16, though `is_bf16_supported` counts them."""
-    if device.type != "cuda":
+    if device.type != "cuda" or cuda_graph:
         return "32-true"
     return "bf16-mixed" if torch.cuda.get_device_capability(device)[0] >= 8 else "16-mixed"
 
@@ -36,6 +38,11 @@ class Learner:
         groups = [{"params": matrices, "weight_decay": settings.weight_decay}, {"params": others, "weight_decay": 0}]
         self.optimiser = OPTIMISERS[settings.optimiser](groups)
         self._losses, self._stepper = fabric.setup(_ClipLosses(network, settings), self.optimiser)
+        self._graph: GraphedBackward | None = None
+        if settings.cuda_graph and len(network.categories) > 1:
+            raise InputError(
+                "A CUDA graph cannot tell the network each object's category. Set training.cuda_graph=false."
+            )
 
     def step(self, clip: list[Example]) -> dict[str, float]:
         """Learn from a batch, and return its losses. Under `torchrun`, the processes' gradients are averaged."""
@@ -44,10 +51,7 @@ class Learner:
             group["lr"] = self.settings.learning_rate * share
         # Dropout then draws the same numbers whether or not the run was interrupted.
         seed_torch(hash((self.seed, self.done, self.fabric.global_rank)), device)
-        # Fabric would round the poses and points in a list to half precision, but leaves an iterator alone.
-        losses = self._losses(example.converted(lambda values: values.to(device)) for example in clip)
-        self.optimiser.zero_grad()
-        self.fabric.backward(losses["loss"])
+        losses = self._backward(clip)
         norm = self.fabric.clip_gradients(
             self._losses, self._stepper, None, _MAX_GRADIENT_NORM, error_if_nonfinite=False
         )
@@ -56,6 +60,18 @@ class Learner:
         self._stepper.step()
         self.done += 1
         return dict(zip(losses, torch.stack(list(losses.values())).tolist()))
+
+    def _backward(self, clip: list[Example]) -> dict[str, Tensor]:
+        device = self.fabric.device
+        if self.settings.cuda_graph and device.type == "cuda" and self.fabric.world_size == 1:
+            losses = _ClipLosses(self.network, self.settings)
+            self._graph = self._graph or GraphedBackward(losses, self.network.parameters(), clip)
+            return self._graph(clip)
+        # Fabric would round the poses and points in a list to half precision, but leaves an iterator alone.
+        found = self._losses(example.converted(lambda values: values.to(device)) for example in clip)
+        self.optimiser.zero_grad()
+        self.fabric.backward(found["loss"])
+        return found
 
 
 class _ClipLosses(nn.Module):

@@ -29,6 +29,7 @@ OPTIMISERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
 
 
 _Steps = Annotated[int, Field(ge=1, le=10**9)]
+_Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class WindowSettings(config.Settings):
@@ -54,13 +55,19 @@ class Settings(config.Settings):
     start_noise: PoseNoise
     prior_noise: PoseNoise
     history_noise: PoseNoise
-    start_share: Annotated[float, Field(ge=0, le=1)]
+    start_share: _Share
     encode_history: bool
     validate_every: _Steps
     validation_clips: Annotated[int, Field(ge=1, le=10**6)]
     validation_protocol: str
     validation_overrides: Annotated[list[str], Field(max_length=100)]
     checkpoint_every: _Steps
+    keyframe_gap: Annotated[int, Field(ge=0, le=10**6)] = 0
+    cuda_graph: bool = False
+    channel_swap_share: _Share = 0
+    exact_box_share: _Share = 0
+    drift_noise: PoseNoise = PoseNoise()
+    start_mask_share: _Share = 0
 
     @field_validator("validation_protocol")
     @classmethod

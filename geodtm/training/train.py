@@ -22,7 +22,7 @@ from geodtm.stages import Cropper
 from geodtm.tracking import Tracker
 from geodtm.tracking.migrations import migrated
 from geodtm.tracking.pipeline import Pipeline
-from geodtm.tracking.weights import check_stages_known, find_weights, load_weights, read_header
+from geodtm.tracking.weights import check_stages_known, find_weights, fitted_to, load_weights, read_header
 from geodtm.training.clips import ClipBatches
 from geodtm.training.guest import own_device_state, own_global_state, seed_torch
 from geodtm.training.learner import Learner, precision_for
@@ -69,12 +69,13 @@ def train(
             check_same_data(out, earlier, about["data"])
             about["migrated"] = is_migrated(earlier)
         start = None if config["weights"] is None else find_weights(config, pipeline, own)[0]
+        config = config if start is None else fitted_to(config, start)
         stages = _stages(config, training_set, category, start, earlier)
         judged = Pipeline(recompose("pipelines", stages.config, settings.validation_overrides), stages.categories)
         judged.network = judged.network and stages.network
         assert stages.network is not None
 
-        fabric = stack.enter_context(world.joined(stages.device, precision_for(stages.device)))
+        fabric = stack.enter_context(world.joined(stages.device, precision_for(stages.device, settings.cuda_graph)))
         stack.enter_context(own_device_state(fabric.device))
         judged.device = fabric.device
         learner = Learner(stages.network.to(fabric.device), settings, stages.seed, fabric)

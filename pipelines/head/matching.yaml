@@ -1,4 +1,5 @@
 _target_: geodtm.stages.realtime.head.MatchingHead
 descriptor: 24
 hidden: 32
-rounds: 3
+rounds: 2
+attention: 2 # transformer blocks

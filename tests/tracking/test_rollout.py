@@ -1,3 +1,4 @@
+import copy
 from dataclasses import replace
 
 import numpy as np
@@ -5,11 +6,15 @@ import pytest
 import torch
 from support import blanked, random_pose
 
+from geodtm import InputError
 from geodtm.config import compose
+from geodtm.dtm import Window
 from geodtm.geometry.poses import pose_from, transform, turn
 from geodtm.stages import Head, Proposal, Target
+from geodtm.tracking import batching
 from geodtm.tracking.pipeline import Pipeline
 from geodtm.tracking.rollout import Anchor, Rollout
+from geodtm.tracking.weights import WEIGHTS_FORMAT, save_tensors
 
 
 def rollout_of(pipeline):
@@ -60,7 +65,8 @@ def test_an_object_does_not_depend_on_its_batch(clip, name):
     if name == "own":
         pipeline.network.head = Counting()
     rollout, calls = rollout_of(pipeline), []
-    pipeline.network.register_forward_hook(lambda _, inputs, outputs: calls.append(len(inputs[1].pose)))
+    step = rollout._step
+    rollout._step = lambda crop, *rest: calls.append(len(crop.points)) or step(crop, *rest)
     together = play(rollout, clip, [0, 2, 3])
     assert max(calls) == (1 if name == "own" else 3)
     for start, found in together.items():
@@ -103,3 +109,64 @@ def test_an_empty_crop_gives_no_pass_and_changes_nothing(realtime, clip):
     assert rollout.run(empty, [truth[1]], [None], [memory], 2) == [None]
     assert rollout.remember(empty, [None], [truth[1]], [None], [memory]) == [None]
     assert memory.latest is first and len(memory.points()) == 1
+
+
+@pytest.mark.parametrize("temporal", ["dtm_light", "none"])
+def test_the_traced_step_is_the_networks_at_any_batch_size_and_follows_its_weights(clip, temporal):
+    pipeline = Pipeline.trained("realtime", [f"temporal={temporal}", "history.length=3"])
+    traced, eager = rollout_of(pipeline), rollout_of(pipeline)
+    eager._step = pipeline.network
+    for _ in range(2):
+        found, expected = (np.concatenate(list(play(one, clip, [0, 2, 3]).values())) for one in (traced, eager))
+        np.testing.assert_allclose(found, expected, atol=1e-4)
+        pipeline.network.head.log_scales.data += 0.5
+    assert traced._step._graphs and not copy.deepcopy(traced)._step._graphs
+
+
+class Calls(torch.overrides.TorchFunctionMode):
+    def __init__(self):
+        super().__init__()
+        self.names = []
+
+    def __torch_function__(self, function, types, arguments=(), options=None):
+        self.names.append(function.__name__)
+        return function(*arguments, **(options or {}))
+
+
+@pytest.mark.skipif(torch.__version__ < "2.3", reason="this torch has too few meta kernels")
+@pytest.mark.parametrize(("name", "most"), [("realtime", 900), ("six_pack_dtm", 1500), ("captra_dtm", 2500)])
+def test_a_step_reads_no_values_and_its_calls_do_not_grow_with_the_batch(clip, name, most):
+    """Tensors on the meta device have no values, so whatever would make the host wait for a GPU fails here."""
+    pipeline, counts = Pipeline(compose("pipelines", name, ["ops=fused"])), []
+    rollout, steps, (frames, truth) = rollout_of(pipeline), [], clip
+    rollout._step = lambda *inputs: steps.append(inputs) or pipeline.network(*inputs)
+    memory = rollout.new_memory(np.random.default_rng(0))
+    rollout.start(frames[0], truth[0], None, memory, 1)
+    for batch in (2, 5):
+        rollout.run(frames[1], [truth[1]] * batch, [None] * batch, [memory] * batch, 1)
+    network = pipeline.network.to("meta")
+    for crop, prior, windows, state in steps[1:]:
+        windows = {
+            name: Window(one.length, [frame.mapped(to_meta) for frame in one.frames], to_meta(one.repeats))
+            for name, one in windows.items()
+        }
+        inputs = crop.converted(to_meta), prior.converted(to_meta), windows, batching._map(to_meta, state)
+        with torch.no_grad(), Calls() as calls:
+            network(*inputs)
+        counts.append(len([one for one in calls.names if one != "__get__"]))
+        assert not {"linalg_svd", "linalg_solve", "tensor", "new_tensor"} & set(calls.names)
+    assert counts[0] == counts[1] <= most
+
+
+def to_meta(values):
+    return values.to("meta")
+
+
+def test_the_first_releases_head_and_todays_each_follow_the_weights(tmp_path):
+    path, then = tmp_path / "old.safetensors", ["head.rounds=3", "~head.attention"]
+    first = Pipeline(compose("pipelines", "realtime", then))
+    save_tensors(path, WEIGHTS_FORMAT, first.network.state_dict(), config=first.config, categories={})
+    old, new = (Pipeline.trained("realtime", overrides).network.head for overrides in ([f"weights={path}"], then))
+    assert [(len(head.verdict), len(head.context)) for head in (old, new)] == [(3, 0), (2, 2)]
+    with pytest.raises(InputError, match="No shipped weights fit"):
+        Pipeline.trained("realtime", ["head.rounds=3"])

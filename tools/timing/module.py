@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from itertools import cycle
 
 import numpy as np
 import torch
@@ -30,13 +31,14 @@ def _frame(batch: int, points: int, point_channels: int, rgb_channels: int) -> F
 
 def _stream(module: torch.nn.Module, size: tuple[int, int, int], length: int) -> Callable[[], None]:
     """A call takes one frame through a full history, as a tracker does."""
-    history, pose, diagonal, frame = History(length), torch.eye(4)[None], torch.ones(1), _frame(1, *size)
+    history, pose, diagonal = History(length), torch.eye(4)[None], torch.ones(1)
+    frames = cycle([_frame(1, *size) for _ in range(length + 2)])
     for _ in range(length):
-        history.push(_frame(1, *size), pose, diagonal)
+        history.push(next(frames), pose, diagonal)
 
     @torch.no_grad()
     def step() -> None:
-        moved = FrameFeatures(_surface(1, size[0]), frame.point_features, frame.rgb_features)
+        moved = next(frames)
         module(history.align(moved, pose, diagonal), history)
         history.push(moved, pose, diagonal)
 
@@ -49,6 +51,16 @@ def streaming() -> Table:
         dtm = DTM(*size[1:], ops="fused")
         calls = {"literal": _stream(LiteralDTM(dtm), size, 4), "fused": _stream(dtm, size, 4)}
         yield [f"{size[0]:,}", f"{size[1]}, {size[2]}", *_compared(calls, 1 + 8000 // size[0])]
+
+
+def on_gpu() -> Table:
+    """As `streaming`, with the frames on the GPU already. Each call waits for its result."""
+    yield ["Points", "Cp, Cr", "`fused` on CUDA (ms)"]
+    for size in _PAPER_SIZES if torch.cuda.is_available() else ():
+        with torch.device("cuda"):
+            step = _stream(DTM(*size[1:], ops="fused"), size, 4)
+        found = race({"": lambda step=step: (step(), torch.cuda.synchronize())}, 10, 10)[""]
+        yield [f"{size[0]:,}", f"{size[1]}, {size[2]}", figure(found)]
 
 
 def scaling() -> Table:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -24,12 +25,12 @@ from geodtm.geometry.se3 import (
 )
 from geodtm.ops.base import is_readable
 from geodtm.stages.base import Head
-from geodtm.stages.layers import mlp
+from geodtm.stages.layers import SelfAttention, mlp
 from geodtm.stages.records import BranchOutput, Example, Prior, Proposal
 
 _MATCH_CUES = 8
 _MASKED = -1e4  # the log label of a point that must get no attention
-_SETTLED = 0.06  # after a smaller step, in radians and diagonals, tracking skips to the last round
+_SETTLED = 0.06  # after a smaller step, in radians and diagonals, an object skips to the last round
 _GOOD_ANGLE, _GOOD_OFFSET = math.radians(10), 0.1  # what the score predicts; the offset is in metres
 
 
@@ -51,6 +52,7 @@ class MatchingHead(Head):
         descriptor: the width of the learnt descriptors.
         hidden: the width of the layers that judge each match.
         rounds: of matching and fitting in one pass.
+        attention: transformer blocks on the refined features, through which each point sees the whole crop.
     """
 
     def __init__(
@@ -59,12 +61,14 @@ class MatchingHead(Head):
         descriptor: limits.Width,
         hidden: limits.Width,
         rounds: limits.Passes,
+        attention: Annotated[int, Field(ge=0, le=16)] = 0,
         stored_channels: Mapping[str, int] | None = None,
     ) -> None:
         super().__init__()
         if len(channels) != 1:
             raise InputError("The matching head takes exactly one branch, as realtime and six_pack have.")
         (width,), (stored,) = channels.values(), (stored_channels or channels).values()
+        self.context = nn.Sequential(*(SelfAttention(width) for _ in range(attention)))
         self.query, self.key = nn.Linear(width, descriptor), nn.Linear(stored, descriptor)
         self.summary, self.label = mlp(width, hidden, activate_last=True), nn.Linear(hidden, 1)
         self.evidence = nn.ModuleList(mlp(hidden + _MATCH_CUES, hidden, activate_last=True) for _ in range(rounds))
@@ -80,14 +84,15 @@ class MatchingHead(Head):
         points, normals = branch.current.points, branch.current.normals
         if normals is None:
             raise InputError("The matching head needs an encoder that passes the crop's normals on.")
-        summary = self.summary(branch.refined)
+        refined = self.context(branch.refined)
+        summary = self.summary(refined)
         rounds = _Rounds(points, [self.label(summary)[..., 0]])
-        motion = identity = torch.eye(4, device=points.device).repeat(len(points), 1, 1)
+        motion = identity = torch.eye(4, device=points.device).repeat(points.shape[0], 1, 1)
         if not branch.history.frames:
             return Proposal(motion, points.new_ones(len(points)), None, rounds.logits[0].sigmoid(), rounds)
 
         memory = self._memory(branch.history)
-        query, damping = self.query(branch.refined), self.log_damping.exp()
+        query, damping = self.query(refined), self.log_damping.exp()
         settled: Tensor | None = None
         for at, (scales, weigh, decide) in enumerate(zip(self.log_scales.exp(), self.evidence, self.verdict)):
             # A settled object sits out all rounds but the last. If all do, the work can be saved too.
@@ -110,7 +115,7 @@ class MatchingHead(Head):
                 motion = step @ motion.detach()
                 turn, shift = step.detach()[:, :3].mT.split([3, 1], 1)
                 points, normals = torch.baddbmm(shift, points, turn), normals @ turn
-            if not self.training and at < len(self.verdict) - 2:
+            if at < len(self.verdict) - 2:
                 settled = (step - identity).abs().amax((1, 2), keepdim=True) < _SETTLED
             rounds.logits.append(logit)
             rounds.matches.append(match)
@@ -141,7 +146,7 @@ class MatchingHead(Head):
             rounds, prior, truth = proposal.details, example.prior, example.truth
             on_object = truth.on_object.float()
             for logit in (rounds.logits[0], rounds.logits[-1]):
-                terms["label"].append(functional.binary_cross_entropy_with_logits(logit, on_object))
+                terms["label"].append(3 * functional.binary_cross_entropy_with_logits(logit, on_object))
             if rounds.score_logit is None:
                 continue
             true_points = to_object(example.crop.points, truth.pose, prior.diagonal)
