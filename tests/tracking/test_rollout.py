@@ -7,7 +7,7 @@ import torch
 from support import blanked, random_pose
 
 from geodtm import InputError
-from geodtm.config import compose
+from geodtm.config import compose, to_yaml
 from geodtm.dtm import Window
 from geodtm.geometry.poses import pose_from, transform, turn
 from geodtm.stages import Head, Proposal, Target
@@ -163,10 +163,12 @@ def to_meta(values):
 
 
 def test_the_first_releases_head_and_todays_each_follow_the_weights(tmp_path):
-    path, then = tmp_path / "old.safetensors", ["head.rounds=3", "~head.attention"]
-    first = Pipeline(compose("pipelines", "realtime", then))
-    save_tensors(path, WEIGHTS_FORMAT, first.network.state_dict(), config=first.config, categories={})
-    old, new = (Pipeline.trained("realtime", overrides).network.head for overrides in ([f"weights={path}"], then))
+    path, config = tmp_path / "old.safetensors", compose("pipelines", "realtime", ["head.rounds=3"])
+    del config["head"]["attention"]
+    save_tensors(path, WEIGHTS_FORMAT, Pipeline(config).network.state_dict(), config=config, categories={})
+    (tmp_path / "old.yaml").write_text(to_yaml(config))
+    old = Pipeline.trained("realtime", [f"weights={path}"]).network.head
+    new = Pipeline.trained(tmp_path / "old.yaml").network.head
     assert [(len(head.verdict), len(head.context)) for head in (old, new)] == [(3, 0), (2, 2)]
     with pytest.raises(InputError, match="No shipped weights fit"):
         Pipeline.trained("realtime", ["head.rounds=3"])
