@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -100,9 +101,11 @@ class Pipeline:
             pipeline.family = family
         return family[0]
 
-    @property
+    @cached_property
     def rollout(self) -> Rollout | None:
-        return self.network and self.cropper and Rollout(self.network, self.cropper, self.device)
+        if self.network is None or self.cropper is None:
+            return None
+        return Rollout(self.network, self.cropper, self.device)
 
     def for_category(self, category: str | None) -> Pipeline:
         """Among the same stages with weights from other data, the one that knows `category`; or else this one."""
