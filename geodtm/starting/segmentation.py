@@ -96,7 +96,7 @@ def _cut_by_colour(
 
     turn, offset = patch.normals[first] - patch.normals[second], patch.points[first] - patch.points[second]
     crease = np.linalg.norm(turn, axis=1) * (np.sum(turn * offset, axis=1) < 0)  # where two things meet
-    crease *= patch.normals.any(axis=1)[patch.edges].all(axis=0)
+    crease *= patch.normals[patch.edges].any(axis=2).all(axis=0)
     bonds = _SMOOTHNESS * np.exp(-contrast / (3 * contrast[within[first]].mean() + 1e-5) - 3 * crease)
     bonds *= np.where(patch.joined, 1, 0.2) * (within[first] | within[second])
     central = (1.1 - patch.outwardness**2).clip(0.05)

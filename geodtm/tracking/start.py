@@ -35,7 +35,7 @@ class ObjectFrame:
     def estimate(self, target: Target, box: Box | None, refined: Refined) -> Estimate:
         """`box` is the model's, which may have been fitted again."""
         object_from_target, size, offset = self.object_from_target, target.size, self.object_from_box
-        if box is not None and not np.array_equal(box.size, size):
+        if box is not None and not (np.array_equal(box.size, size) and np.array_equal(box.pose, np.eye(4))):
             size, offset = box.size, object_from_target @ box.pose @ self.box_from_target.T
         covariance, moved = refined.covariance, adjoint(object_from_target)
         return Estimate(
