@@ -20,7 +20,7 @@ _PADDING = 0.02  # of the diagonal, on each side
 _LEAST_DEPTH = 0.8  # of the shorter other edge, for an edge whose far end is hidden
 _BEHIND = 0.45  # the cosine between a line of sight and the outward normal of a face that it cannot place
 _HEADINGS = np.radians(np.arange(0, 90, 3))[:, None, None]
-_FACE_WEIGHT, _TIE_WEIGHT = 2.5, 0.15  # against the logarithm of the volume
+_FACE_WEIGHT = 2.5  # against the logarithm of the volume
 
 
 class Box(NamedTuple):
@@ -90,16 +90,12 @@ def likely_axes(points: np.ndarray, normals: np.ndarray) -> np.ndarray:
 
 
 def tightest_axes(points: np.ndarray, normals: np.ndarray, ups: np.ndarray, like: np.ndarray) -> np.ndarray:
-    """The axes of least `misfit` that include one of `ups` (U, 3), named and signed to lie nearest to the axes `like`.
-
-    Those also settle ties, as about a round object's axis.
-    """
+    """The axes of least `misfit` that include one of `ups` (U, 3), named and signed to lie nearest to `like`."""
     first = unit(np.cross(ups, np.eye(3)[np.abs(ups).argmin(axis=1)]))
     second, cos, sin = np.cross(first, ups), np.cos(_HEADINGS), np.sin(_HEADINGS)
     columns = np.broadcast_arrays(cos * first + sin * second, ups, cos * second - sin * first)
     options = np.stack(columns, axis=-1).reshape(-1, 3, 3)
-    costs = misfit(points, normals, options) - _TIE_WEIGHT * squareness(like.T, options)
-    return aligned_with(options[costs.argmin()], like)
+    return aligned_with(options[misfit(points, normals, options).argmin()], like)
 
 
 def misfit(points: np.ndarray, normals: np.ndarray, options: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.ndimage import binary_erosion
 
 from geodtm.geometry.boxes import enclosing, likely_axes, misfit, squareness, tightest_axes, unseen_faces
-from geodtm.geometry.poses import unit
+from geodtm.geometry.poses import turn, unit
 from geodtm.records import Frame
 from geodtm.starting.checks import EmptyStartError
 from geodtm.starting.patch import Patch, rectangle_round
@@ -14,7 +14,8 @@ from geodtm.view import depth_noise
 
 _FEWEST_CELLS = 8
 _TOUCHING = 0.15  # spans of the mask, beside the sensor's noise
-_UPRIGHT = 0.3  # the misfit that y may cost, to point up from a plane which the object is not seen to touch
+_UPRIGHT = 0.3  # the misfit that y may cost, to point up from a plane one span below; more if that is nearer
+_ROUND = 0.5  # the misfit that an eighth of a turn adds to a round object's box, at most
 _ROUNDED_OFF = 1.5  # by which a round object's outline seems too near, in its depth behind the mean surface
 
 
@@ -33,23 +34,27 @@ def fit_box(
     points, sound = _surface(patch, masked)
     outline = points[~binary_erosion(masked.reshape(patch.cells, -1)).ravel()[masked]].mean(axis=0)
     bulge = outline - points.mean(axis=0)
-    sight, plane, standing = unit(points.mean(axis=0)), patch.support, False
+    sight, plane, gap = unit(points.mean(axis=0)), patch.support, np.inf
     if plane is not None:
         heights = points @ plane[:3] + plane[3]
-        standing = np.percentile(heights, 2) < _TOUCHING * patch.span + 3 * depth_noise(patch.anchor[2])
-        if standing:
-            footprint = points - heights[:, None] * plane[:3]
-            points = np.concatenate([np.where(heights[:, None] > 0, points, footprint), footprint])
+        gap = (np.percentile(heights, 2) - 3 * depth_noise(patch.anchor[2])) / patch.span
+    # A plane that faces down the image and is not touched is a wall.
+    level = plane is not None and (gap < _TOUCHING or plane[1] < 0)
+    up = plane[:3] if plane is not None and level else np.array([0.0, -1.0, 0.0])
+    if standing := gap < _TOUCHING:
+        footprint = points - heights[:, None] * up
+        points = np.concatenate([np.where(heights[:, None] > 0, points, footprint), footprint])
     if rotation is None:
-        rotation = _axes(points, patch.normals[sound], sight, plane, standing)
+        allowance = np.inf if standing else _UPRIGHT / gap if level else 0
+        rotation = _axes(points, patch.normals[sound], sight, up, allowance)
         if symmetry_axis is not None:
             rotation = _with_round_axis(rotation, symmetry_axis, patch.points[sound], patch.normals[sound])
-    unseen = unseen_faces(sight[None], rotation)
-    if plane is not None and standing:
-        unseen &= np.abs(plane[:3] @ rotation) < 0.7
-    # An outline runs round the object's middle. Where the surface curves away, depth ends short of it.
+    unseen = unseen_faces(sight[None], rotation) & ~(standing & (np.abs(up @ rotation) > 0.7))
+    # An outline runs round the object's middle. Where the surface curves away, depth ends short of it, though less
+    # so in a view from above, which shows the far side.
     roundness = np.clip((0.95 - squareness(patch.normals[sound], rotation[None])[0]) / 0.25, 0, 1)
-    return enclosing(points, rotation, unseen, outline + _ROUNDED_OFF * roundness * (bulge @ sight) * sight)
+    shortfall = _ROUNDED_OFF * roundness * (1 - standing * abs(up @ sight)) * (bulge @ sight)
+    return enclosing(points, rotation, unseen, outline + shortfall * sight)
 
 
 def _surface(patch: Patch, masked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -69,21 +74,20 @@ def _surface(patch: Patch, masked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return points[masked], sound
 
 
-def _axes(
-    points: np.ndarray, normals: np.ndarray, sight: np.ndarray, plane: np.ndarray | None, standing: bool
-) -> np.ndarray:
-    level = plane is not None and (standing or plane[1] < 0)
-    up = plane[:3] if plane is not None and level else np.array([0.0, -1.0, 0.0])
+def _axes(points: np.ndarray, normals: np.ndarray, sight: np.ndarray, up: np.ndarray, allowance: float) -> np.ndarray:
+    """With y along `up`, unless the misfit of other axes is lower by more than `allowance`."""
     # Seen from straight above, the front is the side at the bottom of the image.
     right = unit(np.cross(sight - [0, 0.5 * abs(sight @ up), 0], up))
     like = np.column_stack([right, up, np.cross(right, up)])
     upright = tightest_axes(points, normals, up[None], like)
-    if standing:
-        return upright
+    # A round object fits at any heading, so noise would choose one.
+    widths, turned = np.ptp(points @ upright[:, ::2], axis=0), upright @ turn([0, np.pi / 4, 0])
+    if widths.max() < 1.6 * widths.min() and np.ptp(misfit(points, normals, np.array([upright, turned]))) < _ROUND:
+        upright = like
     free = tightest_axes(points, normals, likely_axes(points, normals), like)
     free = tightest_axes(points, normals, free.T, like)
     upright_cost, free_cost = misfit(points, normals, np.array([upright, free]))
-    return upright if upright_cost < free_cost + _UPRIGHT * level else free
+    return upright if upright_cost < free_cost + allowance else free
 
 
 def _with_round_axis(axes: np.ndarray, symmetry_axis: int, points: np.ndarray, normals: np.ndarray) -> np.ndarray:

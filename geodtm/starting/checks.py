@@ -126,7 +126,7 @@ def _check_object(patch: Patch, members: np.ndarray, name: str, range_m: tuple[f
 def _is_hole(patch: Patch, members: np.ndarray, raised: np.ndarray) -> bool:
     """Whether the middle has no depth, and what is left is a neighbour's or a scrap, and not spread out."""
     middle, around = (patch.measured[patch.shown & part] for part in (patch.outwardness < 0.5, patch.outwardness > 1))
-    if middle.sum() * len(around) >= 0.4 * around.sum() * len(middle):
+    if patch.measured.any() and middle.sum() * len(around) >= 0.4 * around.sum() * len(middle):
         return False
     labels = patch.pieces(raised & patch.measured)
     own = patch.pixels[members & (np.bincount(labels, members) > 0.8 * np.bincount(labels))[labels]]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 
 import numpy as np
-from scipy.ndimage import distance_transform_edt, gaussian_filter
+from scipy.ndimage import distance_transform_edt, gaussian_filter, label
 from scipy.sparse import coo_matrix
 from scipy.sparse.csgraph import connected_components
 
@@ -16,12 +16,17 @@ from geodtm.view import depth_noise, view_of_square
 
 _CELLS, _SURROUND = 112, 1.6
 _EDGE_BLUR = 0.005  # radians
+_SPECK = 0.02  # of the area of a mask's largest part
 _STEEPEST = 4.0  # depth change per unit of width on one surface
 # Brightness and two opponent colours. Brightness counts least, because shading changes it.
 _OPPONENTS = np.array([[0.2, 0.2, 0.2], [0.8, -0.8, 0], [0.4, 0.4, -0.8]])
 
 
 def rectangle_round(mask: np.ndarray) -> np.ndarray:
+    """The outer edges of a mask that is not empty, without its stray specks."""
+    labels, _ = label(mask, np.ones((3, 3)))
+    areas = np.bincount(labels[mask])
+    mask = (areas > _SPECK * areas.max())[labels]
     columns, rows = np.flatnonzero(mask.any(axis=0)), np.flatnonzero(mask.any(axis=1))
     return np.array([columns[0] - 0.5, rows[0] - 0.5, columns[-1] + 0.5, rows[-1] + 0.5])
 
