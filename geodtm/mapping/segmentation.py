@@ -35,7 +35,7 @@ def prior_odds(
     keyframes: Sequence[Keyframe],
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each cell's log odds before colour is heeded, and its distance outside the box in diagonals (NaN without depth)."""
-    points, probability = labels or (np.zeros((1, 3)), np.full(1, 0.75))
+    points, probability = labels or (np.zeros((1, 3)), np.full(1, 0.85))
     columns = np.vstack([points.T, probability]).astype(np.float32)
     odds, outside = _label_odds(view.points, camera_from_box, half_sides, columns)
     for keyframe in keyframes:
