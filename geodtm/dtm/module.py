@@ -27,7 +27,6 @@ _NORMALISATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "none": lambda features: features,
 }
 _UPDATES = ("both", "local", "global")
-_SMALL_CLOUDS = 25_000  # features in a batch of frames; above this, joined pairs would outgrow a CPU's cache
 
 
 class Temporal(nn.Module):
@@ -131,8 +130,8 @@ class DTM(Temporal):
         count, current, memo = current.points.shape[1], current.tidied(), None
         if isinstance(history, History):
             past = history.window(current)
-            # Checking the memo reads the weights: a GPU would wait for that, and small clouds gain less than it costs.
-            if history.memo is not None and is_readable(current.points) and not _is_small(current):
+            # Checking the memo reads the weights, which a GPU would have to wait for.
+            if history.memo is not None and is_readable(current.points):
                 memo = history.memo
                 memo.check((self.neighbourhood, self.normalisation, self.updates), self.relation)
         else:
@@ -163,10 +162,9 @@ class DTM(Temporal):
             )
 
 
-def _is_small(frame: FrameFeatures) -> bool:
-    """Whether calls cost more than their work, as they always do on a GPU."""
-    values = frame.point_features.numel() + (0 if frame.rgb_features is None else frame.rgb_features.numel())
-    return not frame.points.is_cpu or values <= _SMALL_CLOUDS
+def _batches_pairs(frame: FrameFeatures) -> bool:
+    """A GPU spends its time on launching kernels. On a CPU, joining the pairs costs more than it saves."""
+    return not frame.points.is_cpu
 
 
 class _Pairs:
@@ -195,10 +193,10 @@ class _Pairs:
         return self.dtm.neighbourhood.ops.weighted_sum(gate * refined, back.index, back.weights)
 
     def _each(self, keys: Sequence[Places], compute: Callable[[list[Places]], list[Value]]) -> dict[Places, Value]:
-        """Small clouds of one size go through `compute` as one batch."""
+        """The value for each key, from the memo or else from `compute`, which takes a batch of keys."""
         found = {} if self.memo is None else self.memo.recall(self.frames, keys)
         missing, current = [key for key in keys if key not in found], self.clouds[-1]
-        together = all(cloud.points.shape == current.points.shape for cloud in self.clouds) and _is_small(current)
+        together = all(cloud.points.shape == current.points.shape for cloud in self.clouds) and _batches_pairs(current)
         for batch in [missing] if together and missing else [[key] for key in missing]:
             for key, value in zip(batch, compute(batch)):
                 found[key] = value

@@ -10,11 +10,6 @@ from geodtm.geometry.poses import pose_from, transform, turn
 IDENTITY, ONE = torch.eye(4)[None], torch.ones(1)
 
 
-@pytest.fixture(autouse=True)
-def reuse_among_small_clouds_too(monkeypatch):
-    monkeypatch.setattr("geodtm.dtm.module._SMALL_CLOUDS", 0)
-
-
 def random_frame():
     return FrameFeatures(torch.randn(1, 10, 3), torch.randn(1, 10, 4), torch.randn(1, 10, 2))
 

@@ -1,5 +1,6 @@
 import copy
 import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -165,3 +166,14 @@ def test_wrong_shapes_are_named():
 def test_oldest_only_ignores_the_other_frames():
     dtm, frames = DTM(5, 3, K, oldest_only=True), [random_frame(7) for _ in range(4)]
     torch.testing.assert_close(dtm(frames[-1], frames[:-1])[0], transcription(dtm, frames[-1], frames[:1]))
+
+
+@pytest.mark.parametrize("include_current", [False, True])
+def test_pairs_in_one_batch_as_on_a_gpu_give_the_same(monkeypatch, include_current):
+    dtm, frames = DTM(5, 3, K, include_current=include_current), [random_frame(7, batch=2) for _ in range(4)]
+    frames[1] = replace(frames[1], lengths=torch.tensor([2, 0]))
+    expected, calls = dtm(frames[-1], frames[:-1]), []
+    monkeypatch.setattr("geodtm.dtm.module._batches_pairs", lambda _: True)
+    dtm.relation.register_forward_hook(lambda *_: calls.append(1))
+    torch.testing.assert_close(dtm(frames[-1], frames[:-1]), expected)
+    assert len(calls) == 1

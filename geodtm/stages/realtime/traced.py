@@ -1,4 +1,4 @@
-"""`realtime`'s network step as a TorchScript graph. It saves about a fifth of the time for one object."""
+"""`realtime`'s network step as a TorchScript graph. It saves about a quarter of the time for one object."""
 
 from __future__ import annotations
 
@@ -51,7 +51,9 @@ class TracedStep:
         if key not in self._graphs:
             with _TRACING, kernels_in_traces(), warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # the tracer remarks on every check of a shape
-                self._graphs = {key: torch.jit.trace(_OnTensors(self.network, name), inputs, check_trace=False)}
+                traced = torch.jit.trace(_OnTensors(self.network, name), inputs, check_trace=False)
+                # Freezing flattens the graph. The weights are exempt, or it would not follow changes to them.
+                self._graphs = {key: torch.jit.freeze(traced, ["network"])}
         # The optimiser would spend seconds on profiling and compiling, and gain nothing on tensors this small.
         with torch.jit.optimized_execution(False):
             point_features, rgb_features, correction, score, probability = self._graphs[key](*inputs)
@@ -66,7 +68,7 @@ class TracedStep:
 class _OnTensors(nn.Module):
     def __init__(self, network: Network, branch: str) -> None:
         super().__init__()
-        self.network, self.branch = network, branch
+        self.network, self.branch, self.training = network, branch, False
 
     def forward(self, crop: Tensors, prior: Tensors, frames: tuple[Tensors, ...], repeats: Tensor) -> Tensors:
         stored = [FrameFeatures(one[0], one[1], one[2], normals=one[3], object_probability=one[4]) for one in frames]
