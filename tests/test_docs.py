@@ -2,15 +2,14 @@
 
 import re
 import shlex
-import sys
-from types import SimpleNamespace
-from unittest.mock import MagicMock
 
 import layouts
 import numpy as np
 import pytest
 from PIL import Image
 from support import QUICK_TRAINING, ROOT
+
+import geodtm
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SHORTENED = {"generate": ["--clips", "2", "frames=4"], "train": QUICK_TRAINING}
@@ -22,22 +21,10 @@ def blocks(page):
     return re.findall(r"```(python|yaml|sh)\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
-def fake_realsense(sequence):
-    (fx, _, cx), (_, fy, cy), _ = sequence.intrinsics
-
-    def frames(index, frame):
-        pair = MagicMock(get_timestamp=lambda: 33.0 * index)
-        pair.get_color_frame().get_data.return_value = memoryview(frame.rgb)
-        pair.get_color_frame().profile.as_video_stream_profile().intrinsics = SimpleNamespace(
-            fx=fx, fy=fy, ppx=cx, ppy=cy
-        )
-        pair.get_depth_frame().get_data.return_value = layouts.depth_units(frame)
-        return pair
-
-    library = MagicMock()
-    library.align().process.side_effect = [frames(*numbered) for numbered in enumerate(sequence)]
-    library.pipeline().start().get_device().first_depth_sensor().get_depth_scale.return_value = 0.001
-    return library
+def write_bag(path, recording):
+    messages, frames = pytest.importorskip("bag_files").Messages("bag"), list(geodtm.open_stream(recording))
+    images = messages.aligned([(frame.rgb, frame.depth) for frame in frames], frames[0].intrinsics)
+    messages.write(path, [("/tf_static", 0, messages.tf(0, "map", "colour", np.eye(4))), *images])
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
@@ -45,8 +32,9 @@ def test_examples_run(page, tmp_path, monkeypatch, cli, moving_clips):
     sequence, names = moving_clips[0], {}
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setitem(sys.modules, "pyrealsense2", fake_realsense(sequence))
     layouts.write_plain(tmp_path / "recording", sequence)
+    if page.name == "sources.md":
+        write_bag(tmp_path / "take.bag", tmp_path / "recording")
     np.savetxt("pose.txt", sequence.objects[0].poses[0])
     Image.fromarray(sequence.mask(0) == 1).save("mask.png")
     for language, code in blocks(page):

@@ -10,7 +10,7 @@ from typing import Annotated, Optional
 
 import torch
 import typer
-from timing import commands, module, tracking, training
+from timing import commands, module, sources, tracking, training
 
 PARTS = {
     "dtm": lambda _: module.streaming(),
@@ -24,6 +24,9 @@ PARTS = {
     "start": commands.start_up,
     "track": commands.track,
     "jobs": commands.jobs,
+    "sources": sources.reading,
+    "lenses": sources.geometry,
+    "bags": sources.long_bags,
 }
 
 

@@ -97,7 +97,7 @@ def find_camera(folder: Path, options: ReadOptions, default: Camera | None = Non
 
 def find_depth_camera(folder: Path) -> tuple[Camera, np.ndarray] | None:
     """The depth camera and `colour_from_depth`, if a file with that pose shows that depth is not aligned to colour."""
-    files = [file for file in sorted(folder.iterdir()) if file.is_file()]
+    files = sorted(folder.iterdir())
     if (listing := next((file for file in files if _EXTRINSICS.fullmatch(file.name.lower())), None)) is None:
         return None
     cameras = (read_camera(file) for file in files if _DEPTH_NAMES.fullmatch(file.name.lower()))
@@ -193,10 +193,12 @@ def _stated_scale(entries: Mapping[str, Any]) -> float | None:
 def _lens(path: Path, entries: Mapping[str, Any], intrinsics: np.ndarray | None) -> Lens | None:
     if intrinsics is None:
         return None
+    if isinstance(section := entries.get("distortion"), dict) and "data" not in section:
+        entries = {**entries, "distortion": None, **_entries(section)}
     listed = _first(entries, "distortioncoefficients", "d", "coeffs", "distcoeffs", "distortion")
     model = str(_first(entries, "distortionmodel", "model") or "")
     if not isinstance(listed, list):
-        is_fisheye = "k1" in entries and "p1" not in entries and "k4" in entries
-        names = ("k1", "k2", "k3", "k4") if is_fisheye else ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6")
-        listed, model = [entries.get(name, 0) for name in names], "fisheye" if is_fisheye else ""
+        model = "fisheye" if "k4" in entries and "p1" not in entries else model
+        names = ("k1", "k2", "k3", "k4") if model == "fisheye" else ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6")
+        listed = [entries.get(name, 0) for name in names]
     return Lens.of(str(path), intrinsics, np.array(listed, float).flat, model)

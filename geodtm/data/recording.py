@@ -35,9 +35,10 @@ class Recording(Sequence):
         self.path, self.name, self.frame_names = path, path.resolve().name, list(shots)
         self.shots, self.camera, self.intrinsics = list(shots.values()), camera, camera.intrinsics
         self.warnings = warnings
-        self._depth_camera, colour_from_depth = find_depth_camera(path) or (None, None)
+        unaligned = find_depth_camera(path)
+        self._depth_camera = None if unaligned is None else unaligned[0]
         lens = camera.lens or Lens.of(str(camera.source), camera.intrinsics)
-        self._rig = Rig(lens, self._depth_camera and self._depth_camera.lens, colour_from_depth)
+        self._rig = Rig(lens) if unaligned is None else Rig(lens, unaligned[0].lens, unaligned[1])
         self._unit_is_known = camera.depth_scale is not None
 
     def frame(self, index: int) -> Frame:

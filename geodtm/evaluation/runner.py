@@ -169,7 +169,7 @@ class _Followers:
     def add(self, key: str, tracker: Any, frame: Frame, start: Estimate, track: ObjectTrack) -> str:
         """Returns why the object could not be started, or ""."""
         self.truths[key], self.starts[key] = track, start
-        placed = {"pose": start.pose.copy(), "size": start.size.copy()}
+        placed: dict = {"pose": start.pose.copy(), "size": start.size.copy()}
         # Symmetry is known only as a fact about a category.
         facts: dict = {"category": track.category, "symmetry_axis": track.symmetry_axis if track.category else None}
         try:

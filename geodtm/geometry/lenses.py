@@ -11,14 +11,15 @@ import numpy as np
 
 from geodtm.errors import InputError
 from geodtm.geometry.cameras import as_intrinsics, pinhole
-from geodtm.jit import inlined, kernel
+from geodtm.jit import inlined, kernel, lean
 
 Shape = tuple[int, ...]
 
 _FISHEYE_MODELS = ("equidistant", "fisheye", "kannala")
 _BROWN_MODELS = ("plumb", "rational", "brown", "radtan", "radial", "opencv", "pinhole", "none")
 _NEGLIGIBLE_PIXELS = 0.1  # Resampling for a smaller shift would only blur.
-_OVERLAP_PIXELS = 0.1  # of neighbouring footprints, so that a slanted surface has no cracks
+_OVERLAP_PIXELS = 0.05  # of neighbouring footprints, against rounding
+_SAME_SURFACE = 0.05  # of the depth
 _WIDEST_ANGLE = np.radians(85)
 
 
@@ -108,18 +109,16 @@ class Rig:
         pose = np.eye(4) if self.colour_from_depth is None else self.colour_from_depth
         projection = self.colour.matrix @ pose[:3]
         rays = _rays(self.depth, depth.shape, tuple(projection[:, :3].flat))
-        registered = np.zeros(rgb.shape[:2], np.float32)
+        registered = np.empty(rgb.shape[:2], np.float32)
         _register(np.ascontiguousarray(depth, np.float32), rays, projection[:, 3].astype(np.float32), registered)
         return rgb, registered
 
     def undistorted_labels(self, image: np.ndarray, colour_shape: Shape | None = None) -> np.ndarray:
         """A mask or depth image that is aligned to the distorted colour image. No two values are blended."""
-        if not (self.colour.fisheye or any(self.colour.distortion)):
-            return image
         down, across = np.divide(image.shape, (colour_shape or image.shape)[:2])
         if (nearest := _nearest_map(self.colour.scaled(across, down), image.shape)) is None:
             return image
-        return cv2.remap(image.astype(np.float32, copy=False), nearest, None, cv2.INTER_NEAREST).astype(image.dtype)
+        return _gather(image.ravel(), nearest).reshape(image.shape)
 
 
 def _on_plane(lens: Lens, shape: Shape) -> np.ndarray:
@@ -138,12 +137,16 @@ def _sources(lens: Lens, shape: Shape) -> np.ndarray | None:
 
 @lru_cache(maxsize=2)
 def _colour_maps(lens: Lens, shape: Shape) -> tuple[np.ndarray, np.ndarray] | None:
-    return None if (sources := _sources(lens, shape)) is None else cv2.convertMaps(sources, None, cv2.CV_16SC2)
+    sources = _sources(lens, shape)
+    return None if sources is None else cv2.convertMaps(sources[..., 0], sources[..., 1], cv2.CV_16SC2)
 
 
 @lru_cache(maxsize=4)
 def _nearest_map(lens: Lens, shape: Shape) -> np.ndarray | None:
-    return None if (sources := _sources(lens, shape)) is None else sources.round().clip(-1, 32767).astype(np.int16)
+    if (sources := _sources(lens, shape)) is None:
+        return None
+    u, v = sources.reshape(-1, 2).round().T.astype(float)
+    return np.where((u >= 0) & (u < shape[1]) & (v >= 0) & (v < shape[0]), v * shape[1] + u, -1).astype(np.int32)
 
 
 @lru_cache(maxsize=2)
@@ -162,33 +165,92 @@ def _rays(lens: Lens, shape: Shape, projection: tuple[float, ...]) -> np.ndarray
 
 @kernel
 def _register(depth: np.ndarray, rays: np.ndarray, shift: np.ndarray, registered: np.ndarray) -> None:
-    """Paint each depth pixel's footprint into the colour camera, where the nearest surface hides the others."""
-    columns, (height, width) = depth.shape[1], registered.shape
-    bounds, distances = np.empty((4, columns), np.int32), np.empty(columns, np.float32)
-    zero, one, right_end, bottom_end = np.float32(0), np.float32(1), np.float32(width), np.float32(height)
-    shift_u, shift_v, shift_z = shift[0], shift[1], shift[2]
-    # As unsigned integers, floats keep their order, and taking 1 from each puts "no depth" behind all others.
-    painted, keys, step = registered.view(np.uint32).ravel(), distances.view(np.uint32), np.uint32(1)
+    """Paint each depth pixel's footprint into the colour camera, where the nearest surface hides the others.
+
+    A row's `bounds` are left, right, top and bottom. Each step is a loop of its own, so that it is vectorised.
+    """
+    bounds, distances = np.zeros((2, 4, depth.shape[1]), np.int32), np.zeros((2, depth.shape[1]), np.float32)
+    # Positive floats keep their order as integers, whose minimum is quicker.
+    image, sides, unseen = registered.view(np.int32).ravel(), registered.shape[::-1], np.int32(2**31 - 1)
+    image[:] = unseen
     for row in range(depth.shape[0]):
-        ray, line = rays[row], depth[row]
-        for at in range(columns):
-            z = line[at]
-            distance = z * ray[2, at] + shift_z
-            inverse = one / distance
-            u, v = (z * ray[0, at] + shift_u) * inverse, (z * ray[1, at] + shift_v) * inverse
-            seen = (z > zero) & (distance > zero) & (u - u == zero) & (v - v == zero)
-            u, v = u if seen else -right_end, v if seen else zero
-            across, down = ray[3, at] if seen else zero, ray[4, at]
-            bounds[0, at], bounds[1, at] = _next(u - across, right_end), _next(u + across, right_end)
-            bounds[2, at], bounds[3, at] = _next(v - down, bottom_end), _next(v + down, bottom_end)
-            distances[at] = distance
-        for at in range(columns):
-            key = np.uint32(keys[at] - step)
-            for v_at in range(bounds[2, at], bounds[3, at]):
-                pixel, end = np.uint64(v_at * width + bounds[0, at]), np.uint64(v_at * width + bounds[1, at])
-                while pixel < end:
-                    painted[pixel] = min(np.uint32(painted[pixel] - step), key) + step
-                    pixel += np.uint64(1)
+        line, ray, own, z = depth[row], rays[row], bounds[row % 2], distances[row % 2]
+        _distances(line, ray[2], shift[2], z)
+        for axis in range(2):
+            _spans(line, z, ray[axis], ray[3 + axis], shift[axis], sides[axis], own[2 * axis], own[2 * axis + 1])
+        _close_cracks(own[0, 1:], z[1:], own[1, :-1], z[:-1])
+        _close_cracks(own[2], z, bounds[1 - row % 2, 3], distances[1 - row % 2])
+        _paint(own, z.view(np.int32), image, sides[0])
+    for at in range(len(image)):
+        image[at] = image[at] * (image[at] != unseen)
+
+
+@lean
+def _distances(line: np.ndarray, ray: np.ndarray, shift: np.float32, distances: np.ndarray) -> None:
+    """z in the colour camera, or 0 where there is no reading in front of it."""
+    zero, far = np.float32(0), np.float32(np.inf)
+    for at in range(len(line)):
+        distance = line[at] * ray[at] + shift
+        distances[at] = distance if (line[at] > zero) & (distance > zero) & (distance < far) else zero
+
+
+@lean
+def _spans(
+    line: np.ndarray,
+    distances: np.ndarray,
+    ray: np.ndarray,
+    halves: np.ndarray,
+    shift: np.float32,
+    side: int,
+    starts: np.ndarray,
+    ends: np.ndarray,
+) -> None:
+    """The colour pixels that each footprint covers, along one axis."""
+    zero, end = np.float32(0), np.float32(side)
+    for at in range(len(line)):
+        middle, half = (line[at] * ray[at] + shift) / distances[at], halves[at]
+        middle = middle if distances[at] > zero else -end
+        starts[at], ends[at] = _next(middle - half, end), _next(middle + half, end)
+
+
+@lean
+def _close_cracks(starts: np.ndarray, distances: np.ndarray, ends_before: np.ndarray, before: np.ndarray) -> None:
+    """Parallax stretches a slanted surface, so a footprint reaches back to its neighbour's on the same surface."""
+    for at in range(len(starts)):
+        start, joined = starts[at], min(starts[at], ends_before[at])
+        starts[at] = joined if abs(distances[at] - before[at]) < np.float32(_SAME_SURFACE) * distances[at] else start
+
+
+@lean
+def _paint(bounds: np.ndarray, distances: np.ndarray, image: np.ndarray, width: int) -> None:
+    lefts, rights, tops, bottoms = bounds[0], bounds[1], bounds[2], bounds[3]
+    for at in range(len(distances)):
+        z, across, down = distances[at], rights[at] - lefts[at] - 1, bottoms[at] - tops[at] - 1
+        corner = tops[at] * width + lefts[at]
+        # Most footprints are one or two pixels a side. The ends of such short loops would be mispredicted.
+        if 0 <= across | down <= 1:
+            _paint_two(image, corner, across, z)
+            if down:
+                _paint_two(image, corner + width, across, z)
+        else:
+            for row in range(down + 1):
+                for pixel in range(corner + row * width, corner + row * width + across + 1):
+                    _paint_two(image, pixel, 0, z)
+
+
+@inlined
+def _paint_two(image: np.ndarray, pixel: int, apart: int, z: np.int32) -> None:
+    first, second = np.uint64(pixel), np.uint64(pixel + apart)
+    image[first], image[second] = min(image[first], z), min(image[second], z)
+
+
+@kernel
+def _gather(image: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """0 where the place is negative."""
+    gathered = np.empty(len(places), image.dtype)
+    for at in range(len(places)):
+        gathered[at] = image[np.uint32(places[at])] if places[at] >= 0 else 0
+    return gathered
 
 
 @inlined

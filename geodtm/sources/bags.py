@@ -21,7 +21,7 @@ from geodtm.data.pairing import in_order
 from geodtm.errors import InputError
 from geodtm.optional import import_extra
 
-_ROS2_FILE = re.compile(r"(?!\.)(.*?)(?:_(\d+))?\.(?:db3|mcap)(?:\.zstd)?", re.IGNORECASE)
+_BAG_FILE = re.compile(r"(?!\.)(.*?)(?:_(\d+))?\.(?:db3|mcap|bag)(?:\.zstd|\.active)?", re.IGNORECASE)
 _ROS1_MAGIC, _ZSTD_MAGIC = b"#ROSBAG V2.0\n", b"\x28\xb5\x2f\xfd"
 _MESSAGE, _CHUNK, _CONNECTION = b"\x02", b"\x05", b"\x07"
 TRANSFORMS = "tf2_msgs/msg/TFMessage"
@@ -39,13 +39,13 @@ class Message(NamedTuple):
 
 
 def files_of(path: Path) -> list[Path]:
-    """The bag file at `path`, or the parts of the ROS 2 bag in that folder; otherwise nothing."""
+    """The bag file at `path`, or the parts of the bag in that folder; otherwise nothing."""
     if path.is_file():
         if path.name == "metadata.yaml":
             return files_of(path.parent)
-        return [path] if path.name.lower().endswith((".bag", ".bag.active")) or _ROS2_FILE.fullmatch(path.name) else []
+        return [path] if _BAG_FILE.fullmatch(path.name) else []
     names = in_order(file.name for file in path.iterdir()) if path.is_dir() else []
-    parts = [match for name in names if (match := _ROS2_FILE.fullmatch(name)) and (path / name).is_file()]
+    parts = [match for name in names if (match := _BAG_FILE.fullmatch(name)) and (path / name).is_file()]
     if "metadata.yaml" not in names and any((path / name).is_dir() for name in names):
         return []  # a folder of images, perhaps beside the bag that they came from
     if len(parts) > 1 and (len({part[1] for part in parts}) > 1 or parts[0][2] != "0"):

@@ -113,7 +113,7 @@ def _decompressed(data: np.ndarray, name: str) -> np.ndarray:
 def _compressed_depth(data: np.ndarray, is_rvl: bool, is_inverse: bool, name: str) -> np.ndarray:
     body = data[_DEPTH_HEADER.size :]
     if is_rvl and len(body) > 8:
-        width, height = struct.unpack_from("<II", body)
+        width, height = struct.unpack_from("<II", body.data)
         check_size(name, width, height)
         values = np.zeros((height, width), np.uint16)
         if not _decode_rvl(np.frombuffer(body[8:].tobytes(), "<u4", (len(body) - 8) // 4), values.reshape(-1)):
@@ -122,7 +122,7 @@ def _compressed_depth(data: np.ndarray, is_rvl: bool, is_inverse: bool, name: st
         values = _decompressed(body, name)
     if not is_inverse:
         return values
-    _, scale, offset = _DEPTH_HEADER.unpack_from(data)
+    _, scale, offset = _DEPTH_HEADER.unpack_from(data.data)
     return np.divide(scale, values - np.float32(offset), np.zeros(values.shape, np.float32), where=values > 0)
 
 
@@ -135,7 +135,7 @@ def _decode_rvl(words: np.ndarray, pixels: np.ndarray) -> bool:
     at = number = shift = value = readings = 0
     expects_zeros = True
     for nibble_at in range(8 * len(words)):
-        nibble = (np.int64(words[nibble_at >> 3]) >> (28 - 4 * (nibble_at & 7))) & 15
+        nibble = (int(np.int64(words[nibble_at >> 3])) >> (28 - 4 * (nibble_at & 7))) & 15
         number, shift = number | (nibble & 7) << shift, shift + 3
         if shift > 33:
             return False

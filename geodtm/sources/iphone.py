@@ -33,7 +33,7 @@ class IPhoneSequence(Recording):
         numbers = in_order(file.stem.removeprefix("frame_") for file in path.glob("frame_[0-9]*.jpg"))
         if not (paired := [number for number in numbers if (path / f"depth_{number}.png").exists()]):
             raise InputError(f"{path} has no depth_NNNNN.png for its images. Scan with LiDAR, and export 'All Data'.")
-        shots, self._cameras, problems = {}, [], []
+        shots, problems, self._cameras = dict[str, Shot](), [], []
         for number in paired:
             try:
                 time, *camera = _read_frame(path / f"frame_{number}.json")

@@ -33,12 +33,15 @@ _DEPTH_MODES = {
 }
 
 
-def recognises(path: Path) -> bool:
-    return path.suffix.lower() == ".mkv" and path.is_file()
+def file_of(path: Path) -> Path | None:
+    """The recording at `path`, or the only one in a folder that holds no other folders."""
+    entries = list(path.iterdir()) if path.is_dir() else [path]
+    files = [file for file in entries if file.suffix.lower() == ".mkv" and file.name[0] != "." and file.is_file()]
+    return files[0] if len(files) == 1 and not any(entry.is_dir() for entry in entries) else None
 
 
 class KinectSource(Source):
-    format = "azure_kinect"
+    format, can_fork = "azure_kinect", False  # FFmpeg's scaler would wait for threads that a fork has left behind
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)

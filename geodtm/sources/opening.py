@@ -58,25 +58,27 @@ def open_stream(
     return Stream(opened, frames)
 
 
-def is_recorder_output(path: Path) -> bool:
-    """Whether `path` is a bag, a camera's own files or a camera, and so none of the layouts of `geodtm.data`."""
-    return realsense.is_camera(path) or bool(bags.files_of(path)) or kinect.recognises(path) or iphone.recognises(path)
-
-
 def open_source(path: Path, options: ReadOptions, ros: RosOptions) -> Source | None:
-    bag = bags.Bag(files) if (files := bags.files_of(path)) else None
-    is_ros = bag is not None and not realsense.has_recorded(bag)
-    idle = {} if is_ros else {f"--{key.replace('_', '-')}": value for key, value in asdict(ros).items()}
-    if is_known := is_recorder_output(path):
-        idle["data.KEY"] = options.overrides or None
-        idle |= {} if is_ros else {"--intrinsics": options.intrinsics, "--depth-scale": options.depth_scale}
-    if path.exists() or is_known:
-        for option in (option for option, value in idle.items() if value is not None):
-            raise InputError(f"{option} has no effect on a source of the kind of {path}. Leave it out.")
-    if bag is not None:
-        return RosSource(path, bag, options, ros) if is_ros else realsense.RealSenseSource(path, bag)
-    if not is_known:
-        return None
-    if iphone.recognises(path):
-        return SequenceSource(iphone.IPhoneSequence(path), has_camera_poses=True)
-    return kinect.KinectSource(path) if kinect.recognises(path) else realsense.RealSenseSource(path)
+    """None for what is left to the layouts of `geodtm.data`. An option that would have no effect is refused."""
+    source: Source | None = None
+    if files := bags.files_of(path):
+        bag = bags.Bag(files)
+        source = (
+            realsense.RealSenseSource(path, bag) if realsense.has_recorded(bag) else RosSource(path, bag, options, ros)
+        )
+    elif realsense.is_camera(path):
+        source = realsense.RealSenseSource(path)
+    elif iphone.recognises(path):
+        source = SequenceSource(iphone.IPhoneSequence(path), has_camera_poses=True)
+    elif file := kinect.file_of(path):
+        source = kinect.KinectSource(file)
+    elif not path.exists():
+        raise InputError(f"{path} does not exist.")
+    idle: dict[str, object] = {}
+    if not isinstance(source, RosSource):
+        idle |= {f"--{key.replace('_', '-')}": value for key, value in asdict(ros).items()}
+        idle |= {"--intrinsics": options.intrinsics, "--depth-scale": options.depth_scale} if source else {}
+    idle |= {"data.KEY": options.overrides or None} if source else {}
+    if given := [option for option, value in idle.items() if value is not None]:
+        raise InputError(f"{given[0]} has no effect on a source such as {path}. Leave it out.")
+    return source

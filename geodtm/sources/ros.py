@@ -141,8 +141,9 @@ class RosSource(Source):
         return lens.scaled(across, down)
 
     def _is_rectified(self, kind: int) -> bool:
-        """ROS says so only by the topic's name."""
-        return bool(_RECTIFIED.search((self.topics.colour, self.topics.depth)[kind].lower()))
+        """ROS says so only by the topic's name. Depth whose name does not tell is taken to be like the colour."""
+        name = (self.topics.colour, self.topics.depth)[kind].lower()
+        return bool(_RECTIFIED.search(name)) or (kind == DEPTH and "raw" not in name and self._is_rectified(COLOUR))
 
     def _rectifying(self, kind: int) -> np.ndarray:
         """The rotation from a camera's tf frame to that of its images, which a stereo pair's rectification turns."""
@@ -173,7 +174,7 @@ class RosSource(Source):
             pose = self._rectifying(COLOUR) @ pose @ inverse(self._rectifying(DEPTH))
             return None if np.allclose(pose, np.eye(4), atol=1e-6) else pose
         matrices = [_field(topics.first[name], "k") for name in self._infos if name]
-        is_same_camera = len(matrices) == 2 and np.allclose(*matrices)
+        is_same_camera = len(matrices) == 2 and np.allclose(matrices[0], matrices[1])
         if topics.is_registered(topics.depth) or (is_same_camera if pose is None else np.allclose(pose, np.eye(4))):
             return None
         missing = "no transform between them (/tf_static)" if pose is None else f"no camera_info for {topics.depth}"

@@ -45,6 +45,7 @@ class Stream:
             )
         if self.numbers is not None and not self.numbers:
             raise InputError(f"{source.path} has none of the chosen frames: it has {source.count}, counted from 0.")
+        self._taken: Iterator[Frame] | None = None
         self._running: tuple[Capture, Generator[Capture, None, None]] | None = None
 
     @property
@@ -58,6 +59,15 @@ class Stream:
         return None if total is None else len(range(total)[self.frames])
 
     def __iter__(self) -> Iterator[Frame]:
+        """From the beginning, or from where `next` has got to."""
+        frames, self._taken = self._taken or self._frames(), None
+        return frames
+
+    def __next__(self) -> Frame:
+        self._taken = self._taken or self._frames()
+        return next(self._taken)
+
+    def _frames(self) -> Iterator[Frame]:
         """Warnings are logged as they arise. A frame that cannot be decoded raises an `InputError`."""
         said = 0
         with closing(self.captures()) as captures:

@@ -64,11 +64,13 @@ class Feed:
         )
         self._painting, self._opencv_threads = deque[Future](), cv2.getNumThreads()
         cv2.setNumThreads(0)  # its pool would not survive the fork, and the other cores are the tracker's
+        # A camera's frame would grow old while it waited. This forks now, before the caller starts other threads.
+        self._reading = deque(
+            self._submit(_Helper.read, slot) for slot in range(0 if self._source.is_live else _SLOTS - 1)
+        )
 
     def __iter__(self) -> Iterator[Arrival]:
-        # A camera's frame would grow old while it waited.
-        helper, ahead = self._helper, 0 if self._source.is_live else _SLOTS - 1
-        reading = deque(self._submit(_Helper.read, slot) for slot in range(ahead))
+        helper, reading, ahead = self._helper, self._reading, len(self._reading)
         for slot in cycle(range(_SLOTS)):
             reading.append(self._submit(_Helper.read, (slot + ahead) % _SLOTS))
             arrival, details, has_ids, warnings = reading.popleft().result()

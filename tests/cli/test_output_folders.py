@@ -18,7 +18,7 @@ from support import QUICK_TRAINING
 
 import geodtm
 from geodtm.data.recording import Recording
-from geodtm.outputs.folder import locked, output_folder
+from geodtm.outputs.folder import NUMBERED, locked, output_folder
 from geodtm.outputs.track import TrackWriter
 from geodtm.parallel import run_jobs
 
@@ -71,6 +71,17 @@ def test_a_killed_runs_files_are_replaced(tmp_path):
     with output_folder(killed, "track", ["b"], overwrite=True) as results:
         results.begin()
     assert [path.name for path in killed.iterdir()] == [".geodtm-track.json"]
+
+
+def test_a_killed_runs_numbered_files_are_replaced(tmp_path):
+    with output_folder(tmp_path / "run", "track", [f"{NUMBERED}.txt"]) as results:
+        results.begin()
+        for name in ("000000.txt", "1000000.txt", ".partial-7-000001.txt", "notes.txt"):
+            (tmp_path / "run" / name).write_text("half")
+        killed = shutil.copytree(tmp_path / "run", tmp_path / "killed")
+    with output_folder(killed, "track", [f"{NUMBERED}.txt"], overwrite=True) as results:
+        results.begin()
+    assert {path.name for path in killed.iterdir()} == {".geodtm-track.json", "notes.txt"}
 
 
 def test_links_and_files_outside_the_folder_are_never_replaced(tmp_path):

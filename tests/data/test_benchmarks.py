@@ -127,7 +127,14 @@ def test_movi_depth_lands_on_the_boxes():
 
 def test_the_movi_unit_can_be_changed_and_is_reported(movi, tmp_path, cli):
     assert "1 scene unit = 1 m" in cli(
-        "evaluate", movi.parents[1], "--pipeline", "hold", "--out", tmp_path / "out", "data.metres_per_unit=1"
+        "evaluate",
+        movi.parents[1],
+        "--pipeline",
+        "hold",
+        "--out",
+        tmp_path / "out",
+        "data.metres_per_unit=1",
+        "loop.range_m=[0.05,40]",
     )
     listed = json.loads(cli("inspect", movi, "--json", "--split", "val", "data.metres_per_unit=1"))
     np.testing.assert_allclose(listed[0]["objects"][0]["size"], [3, 1.2, 1], atol=1e-5)

@@ -11,6 +11,7 @@ from PIL import Image
 from support import AWKWARD_CAMERA, box_distance, points_of
 
 from geodtm import Frame, InputError, open_dataset
+from geodtm.sources import open_stream
 
 ORIGIN = np.array([0.03, -0.05, 0.02])
 
@@ -243,6 +244,8 @@ def test_tum_lists_however_they_were_saved_and_the_cameras_poses(tmp_path, movin
     assert "1 depth (early.png)" in sequence.warnings[0]
     np.testing.assert_allclose(sequence.camera_from_world(0) @ [1, 3, 3, 1], [1, 0, 0, 1], atol=1e-6)
     assert sequence.camera_from_world(3) is None
+    asked, unasked = (next(open_stream(sequence.path, camera_poses=wanted)) for wanted in (True, None))
+    assert unasked.camera_from_world is None and (asked.camera_from_world == sequence.camera_from_world(0)).all()
 
 
 def test_each_bop_sensor_is_a_sequence_and_may_be_grey_in_12_bits(tmp_path, moving_clips):

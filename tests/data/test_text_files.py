@@ -86,6 +86,8 @@ def test_camera_files_of_other_tools(tmp_path, name, text, scale):
 def test_a_stated_distortion_is_read(tmp_path):
     (tmp_path / "ros.yaml").write_text(ROS.replace("[0, 0,", "[-0.2, 0,"))
     assert read_camera(tmp_path / "ros.yaml").lens.distortion == (-0.2, *[0] * 7)
+    (tmp_path / "named.json").write_text(json.dumps({**LENS, "distortion": {"k1": 0.1, "p2": 0.01, "k3": 0.3}}))
+    assert read_camera(tmp_path / "named.json").lens.distortion == (0.1, 0, 0, 0.01, 0.3, 0, 0, 0)
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,12 @@ def test_the_box_is_drawn_where_it_projects(status, colour):
     assert not FRAME.rgb.any()
 
 
+def test_names_and_the_caption_are_written():
+    estimate = geodtm.Estimate(pose_from(translation=[0, 0, -1]), np.full(3, 0.1))
+    plain, named = geodtm.draw(FRAME, [estimate]), geodtm.draw(FRAME, {"left mug": estimate}, "frame 7")
+    assert np.nonzero(named[:25])[1].max() > np.nonzero(plain)[1].max() + 40 and named[-25:].any()
+
+
 @pytest.mark.parametrize("place", [[0, 0, -1], [50, 0, 1], [0, 0, 0]])
 def test_a_box_out_of_view_draws_only_its_label(place):
     image = geodtm.draw(FRAME, [geodtm.Estimate(pose_from(translation=np.add(place, [0.3, 0, 0])), np.full(3, 0.1))])

@@ -25,11 +25,11 @@ print(time.perf_counter() - began)
 """
 
 
-def _geodtm(*arguments: object) -> Process:
+def run_geodtm(*arguments: object) -> Process:
     return python("-m", "geodtm", *arguments)
 
 
-def _scene(folder: Path) -> Sequence:
+def vga_scene(folder: Path) -> Sequence:
     return clip(folder, "vga", "objects", "frames=30", "width=640", "height=480", "turn_deg=[2,2]", "occluder_share=0")
 
 
@@ -45,9 +45,9 @@ def _recording(scene: Sequence, folder: Path, frames: int) -> Path:
 
 
 def start_up(folder: Path) -> Table:
-    scene = _scene(folder)
+    scene = vga_scene(folder)
     yield ["What", "Whole process (s)", "From importing torch to the first pose (s)", "MB"]
-    helped = _geodtm("--help")
+    helped = run_geodtm("--help")
     yield ["`geodtm --help`", figure(helped.seconds), "", figure(helped.mb)]
     shutil.rmtree(folder / "kernels", ignore_errors=True)
     for label in ("the very first run, which compiles", "a warm start"):
@@ -57,7 +57,7 @@ def start_up(folder: Path) -> Table:
 
 def track(folder: Path) -> Table:
     """At 640×480. The floor is the same command on two frames, plus the slower of decoding and tracking."""
-    scene = _scene(folder)
+    scene = vga_scene(folder)
     truth, tracker = scene.objects[0], geodtm.Tracker.from_config()
     np.savetxt(folder / "pose.txt", truth.poses[0])
     options = "--pose", folder / "pose.txt", "--size", *truth.size, "--out", folder / "track", "--overwrite"
@@ -68,12 +68,12 @@ def track(folder: Path) -> Table:
     for at in order:
         tracker.step(frames[at])
     decoding, tracking = np.diff([began, decoded, time.perf_counter()]) / len(order)
-    fixed = min(_geodtm("track", _recording(scene, folder / "rec", 2), *options, "--no-video").seconds for _ in "12")
+    fixed = min(run_geodtm("track", _recording(scene, folder / "rec", 2), *options, "--no-video").seconds for _ in "12")
     yield ["Frames", "Video", "Decoding (s)", "Tracking (s)", "Whole process (s)", "Times the floor", "MB"]
     for count in (30, 3000):
         recording, floor = _recording(scene, folder / "rec", count), fixed + count * max(decoding, tracking)
         for video in (False, True):
-            done = _geodtm("track", recording, *options, *["--no-video"] * (not video))
+            done = run_geodtm("track", recording, *options, *["--no-video"] * (not video))
             times = map(figure, (count * decoding, count * tracking, done.seconds))
             yield [f"{count:,}", "yes" if video else "no", *times, f"{done.seconds / floor:.2f}", figure(done.mb)]
 
@@ -91,5 +91,5 @@ def jobs(folder: Path) -> Table:
             (f"{clips} clips", "evaluate", data, "--pipeline", "realtime", "--out", data / ".scores"),
             (f"{clips} clips, {steps} steps", "train", data, "--out", data / ".run", *training),
         ]:
-            done = _geodtm(*arguments)
+            done = run_geodtm(*arguments)
             yield [f"`{arguments[0]}`", job, *map(figure, (done.seconds, done.cores, done.mb))]
