@@ -117,6 +117,11 @@ def lean(function: Function) -> Function:
     return _compiled(function, _nrt=False)
 
 
+def summing(function: Function) -> Function:
+    """A lean kernel whose sums may be taken in any order, which lets them vectorise."""
+    return _compiled(function, _nrt=False, fastmath={"reassoc", "contract"})
+
+
 def usable_threads() -> int:
     """Torch's count; but one in a forked process or a side thread, where Numba's pool would abort."""
     if os.getpid() != _FIRST_PROCESS or threading.current_thread() is not threading.main_thread():

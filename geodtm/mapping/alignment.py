@@ -7,35 +7,38 @@ from typing import NamedTuple
 
 import numpy as np
 
+from geodtm.geometry.boxes import Box
 from geodtm.mapping.keyframes import Features
 from geodtm.mapping.settings import RegistrationSettings
 from geodtm.mapping.surfels import joined
 from geodtm.mapping.window import Window
 from geodtm.registration import DepthTerm, Fit, OutlineTerm, PosePrior, Registration, TextureTerm, measure_fit, register
+from geodtm.registration.colour import ColourStatistics
+from geodtm.registration.fit import continued_share
 
 # Schedules of reaches, in box diagonals.
 FINE = (0.08, 0.05, 0.03, 0.015)
 WIDE = (0.25, 0.2, 0.12, *FINE)
-_FULL_SET = 100  # features from which outline or texture counts fully
-
-
-class Agreement(NamedTuple):
-    """Of one term's features, as shares of a full set: those found where the pose puts them, and those sought."""
-
-    found: float
-    sought: float
-    total: float
-
-    @property
-    def missing(self) -> float:
-        return self.sought - self.found
+TERM_WEIGHTS = np.array([1, 0.5, 0.5])  # of surface, outline and texture in a score
+_CHANCE = 0.1  # the share of patches that find a match on any surface
+_FULL_SET = 30  # features a view from which outline or texture counts fully
 
 
 class Alignment(NamedTuple):
+    """A registration, and how much of the model the frame bears out there.
+
+    Attributes:
+        found, sought, total: (3,), for surface, outline and texture, as shares of a full set. `sought` is the part
+            that is not hidden, and `found` the part that is as the model says.
+        continued: the share of the surface whose planes go on beyond the box.
+    """
+
     registration: Registration
     fit: Fit
-    outline: Agreement
-    texture: Agreement
+    found: np.ndarray
+    sought: np.ndarray
+    total: np.ndarray
+    continued: float
     window: Window
 
     @property
@@ -44,39 +47,44 @@ class Alignment(NamedTuple):
 
     @property
     def score(self) -> float:
-        """The share of all the model's evidence that the frame bears out, less what it contradicts."""
-        features = self.outline.found + self.texture.found
-        return (self.fit.score + 0.5 * features) / (1 + 0.5 * (self.outline.total + self.texture.total))
+        """The share of all the model's evidence that is found."""
+        return float(TERM_WEIGHTS @ self.found / (TERM_WEIGHTS @ self.total))
 
     @property
     def quality(self) -> float:
         """Like `score`, but of the evidence that is not hidden."""
-        shown = self.fit.matched + self.fit.contradicted + 0.5 * (self.outline.sought + self.texture.sought)
-        return (self.fit.score + 0.5 * (self.outline.found + self.texture.found)) / (shown + 0.05)
+        return float(TERM_WEIGHTS @ self.found / (TERM_WEIGHTS @ self.sought + 0.05))
 
 
 def align(
     surfels: np.ndarray,
     views: Sequence[Features],
-    log_odds: np.ndarray,
+    colours: ColourStatistics,
+    box: Box,
     window: Window,
     start: np.ndarray,
     prior: PosePrior,
     reaches: Sequence[float],
-    diagonal: float,
     settings: RegistrationSettings,
 ) -> Alignment:
-    """Register surfels, and the outline and texture of `views`, with the window. `log_odds` are the colour bins'."""
+    """Register surfels, and the outline and texture of `views`, with the window."""
     contour, patches = joined([view.contour for view in views]), joined([view.patches for view in views])
-    depth = DepthTerm(surfels, window.view, window.cell_weights, settings.depth_points, settings.depth_samples)
-    outline = OutlineTerm(contour, window.frame, log_odds, window.gains, diagonal, settings.outline_samples)
-    texture = TextureTerm(patches, window.pyramid, window.view, settings.texture_samples)
-    found = register([depth, outline, texture], start, [reach * diagonal for reach in reaches], prior)
-    fit = measure_fit(surfels, window.view, window.cell_weights, found.pose, settings.tolerance_diagonals * diagonal)
-    agreements = (
-        Agreement(
-            *(value / max(count, _FULL_SET) for value in (found.residuals[term.name].inliers, term.expected, count))
-        )
-        for term, count in ((outline, float(contour["weight"].sum())), (texture, len(patches)))
+    diagonal, view = box.diagonal, window.view
+    depth = DepthTerm(surfels, view, window.cell_weights, settings.depth_points, settings.depth_samples)
+    outline = OutlineTerm(contour, window.frame, colours, window.gains, diagonal, settings.outline_samples)
+    texture = TextureTerm(patches, window.pyramid, view, settings.texture_samples)
+    result = register([depth, outline, texture], start, [reach * diagonal for reach in reaches], prior)
+    fit = measure_fit(surfels, view, window.cell_weights, result.pose, settings.tolerance_diagonals * diagonal)
+    evidence = np.array(
+        [
+            [
+                fit.score,
+                result.residuals["outline"].inliers,
+                max(0, result.residuals["texture"].inliers - _CHANCE * texture.expected),
+            ],
+            [fit.matched + fit.contradicted, outline.expected, texture.expected],
+            [1, contour["weight"].sum(), len(patches)],
+        ]
     )
-    return Alignment(found, fit, *agreements, window)
+    evidence[:, 1:] /= np.maximum(evidence[2, 1:], _FULL_SET * len(views))
+    return Alignment(result, fit, *evidence, continued_share(surfels, view, result.pose, box), window)

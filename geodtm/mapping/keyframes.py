@@ -20,12 +20,6 @@ class Features:
     contour: np.ndarray
     patches: np.ndarray
 
-    def correct(self, motion: np.ndarray) -> None:
-        self.pose = self.pose @ inverse(motion)
-        for records in vars(self).values():
-            if isinstance(records, np.ndarray) and records.dtype.names:
-                move(records, motion)
-
 
 @dataclass(eq=False)
 class Keyframe(Features):
@@ -35,6 +29,12 @@ class Keyframe(Features):
     intrinsics: np.ndarray  # of that grid
     covariance: np.ndarray = field(default_factory=lambda: np.zeros((6, 6)))  # of its pose, against the first keyframe
     encoded: Any = None  # what the network stored of it
+
+    def correct(self, motion: np.ndarray) -> None:
+        """Move its content by a rigid motion in the model's frame."""
+        self.pose = self.pose @ inverse(motion)
+        for records in (self.contour, self.patches, self.surfels):
+            move(records, motion)
 
 
 def free_depth(depth: np.ndarray) -> np.ndarray:

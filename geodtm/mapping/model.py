@@ -10,25 +10,31 @@ import numpy as np
 from geodtm.geometry.boxes import Box
 from geodtm.geometry.poses import transform
 from geodtm.geometry.twists import diagonal_covariance, moved_by, twist_between
-from geodtm.mapping.alignment import FINE, Alignment, align
+from geodtm.mapping.alignment import FINE, WIDE, Alignment, align
 from geodtm.mapping.box import refitted
 from geodtm.mapping.keyframes import Features, Keyframe, bearing, free_depth
 from geodtm.mapping.pose_graph import PoseGraph
 from geodtm.mapping.segmentation import Labels, colour_samples, object_probability, prior_odds
 from geodtm.mapping.settings import MappingSettings, RegistrationSettings
 from geodtm.mapping.surfels import CONFIRMED, coverage, fuse, joined, move_with_keyframes, surfels_of
-from geodtm.mapping.window import Window
+from geodtm.mapping.window import CELLS, RADIUS, Window
 from geodtm.records import Frame
 from geodtm.registration import SURFEL, PosePrior
 from geodtm.registration.colour import ColourStatistics
 from geodtm.registration.outline import find_contour
 from geodtm.registration.texture import find_patches
+from geodtm.view import view_of_ball
 
-_FEWEST_CELLS = 30
-_MARGINS = {False: 0.03, True: 0.1}  # box diagonals by which surface may lie outside a given box, or a fitted one
+_FEWEST_CELLS = 30  # of the object, for a view to be learnt from
+_GIVEN_MARGIN = 0.03  # box diagonals by which surface may lie outside the user's box
+_FITTED_MARGIN = 0.1  # the same for a fitted box, which grows through it
 _JOINS = 0.85  # the object probability from which a cell becomes a surfel
-_PARTNERS, _OVERLAP = 4, math.cos(math.radians(50))  # of a new keyframe
 _WITNESSES = 6  # keyframes that are asked for empty space
+_MUCH_MORE = 1.4  # times the area
+_KEYFRAME_SURFELS = 500
+_OVERLAP = math.cos(math.radians(50))  # between viewpoints that share enough to be aligned
+_PARTNERS = 6  # earlier keyframes with which a new one is aligned
+_EDGE_QUALITY, _EDGE_SCORE = 0.5, 0.3  # that such an alignment needs to enter the pose graph
 
 
 class ObjectModel:
@@ -52,93 +58,88 @@ class ObjectModel:
         """(M, 9): the surfels' points, normals, and colours from 0 to 1."""
         return np.hstack([self.surfels["point"], self.surfels["normal"], self.surfels["colour"].clip(0, 1)])
 
-    def window(self, frame: Frame, pose: np.ndarray, gains: np.ndarray, mask: np.ndarray | None) -> Window:
-        return Window.around(frame, transform(pose, self.box.pose[:3, 3]), self.box.diagonal, gains, self.colours, mask)
+    def window(self, frame: Frame, gains: np.ndarray, mask: np.ndarray | None, pose: np.ndarray) -> Window:
+        view = view_of_ball(frame, transform(pose, self.box.pose[:3, 3]), RADIUS * self.box.diagonal, CELLS, mask)
+        return Window(frame, view, gains, self.colours, mask is not None)
 
     def keyframes_for(self, pose: np.ndarray) -> list[Keyframe]:
         """The earliest keyframe with a similar viewpoint, which has drifted least, and the most similar of the rest."""
         cosines = self._bearings @ bearing(pose)
-        similar = cosines >= min(math.cos(math.radians(1.5 * self.mapping.keyframe_spacing_deg)), cosines.max())
-        earliest = int(similar.argmax())
+        similar = min(math.cos(1.5 * math.radians(self.mapping.keyframe_spacing_deg)), cosines.max())
+        earliest = int((cosines >= similar).argmax())
         cosines[earliest] = -1
         return [self.keyframes[at] for at in [earliest, int(cosines.argmax())][: 1 + (cosines.max() > _OVERLAP)]]
 
     def align(self, window: Window, start: np.ndarray, prior: PosePrior, reaches: Sequence[float]) -> Alignment:
-        views: list[Features] = [*self.keyframes_for(start)]
-        if self.latest is not None and self.registration.latest and self.latest.pose is not self.keyframes[-1].pose:
-            views.append(self.latest)
-        return self._align(self.surfels, views, window, start, prior, reaches)
+        views = [view for view in dict.fromkeys([*self.keyframes_for(start), self.latest]) if view is not None]
+        return align(self.surfels, views, self.colours, self.box, window, start, prior, reaches, self.registration)
 
     def learn(
-        self, window: Window, pose: np.ndarray, labels: Labels | None, covariance: np.ndarray | None = None
-    ) -> np.ndarray:
-        """Take in a view whose pose has this `covariance` against the nearest keyframe. Returns the refined pose."""
-        view, covered = window.view, coverage(self.surfels, window.view, pose)
-        probability = self.probability = self._segment(window, pose, labels, covered)
-        mask = probability > 0.5
+        self,
+        window: Window,
+        pose: np.ndarray,
+        labels: Labels | None,
+        covariance: np.ndarray | None = None,
+        known: bool = False,
+    ) -> None:
+        """Take in a view. Its pose has this `covariance` against the nearest keyframe, or if `known`, the first."""
+        view, first, covered = window.view, not self.keyframes, coverage(self.surfels, window.view, pose)
+        probability = self._segment(window, pose, labels, covered)
+        mask, settings = probability > 0.5, self.mapping
         area = int(np.count_nonzero(mask))
-        if self.keyframes and area < _FEWEST_CELLS:
-            return pose
-        log_odds, diagonal = self.colours.against_all, self.box.diagonal
-        contour = find_contour(
-            mask, view, window.frame, log_odds, window.gains, pose, diagonal, self.mapping.contour_points
-        )
-        self.latest = Features(pose, contour, find_patches(mask, view, window.pyramid, pose, self.mapping.patches))
-        if self._wants_keyframe(pose, area):
+        if area < _FEWEST_CELLS and not first:
+            return
+        images = mask, view, window.frame, self.colours, window.gains
+        contour = find_contour(*images, pose, self.box.diagonal, settings.contour_points)
+        patches = find_patches(mask, view, window.pyramid, pose, settings.patches)
+        self.latest = Features(pose, contour, patches)
+        if is_keyframe := len(self.keyframes) < settings.max_keyframes and (known or self._is_novel(pose, area)):
             own = surfels_of(view, mask, pose, weight=CONFIRMED)
-            parts = own[:: 1 + len(own) // 500].copy(), area, free_depth(view.points[..., 2]), view.intrinsics
-            self.latest = Keyframe(*vars(self.latest).values(), *parts)
-            self._add_keyframe(self.latest, window, covariance)
+            own, free = own[:: 1 + len(own) // _KEYFRAME_SURFELS].copy(), free_depth(view.points[..., 2])
+            self.latest = Keyframe(pose, contour, patches, own, area, free, view.intrinsics)
+            self._add_keyframe(self.latest, window, covariance, known)
             pose = self.latest.pose
-        kept = fuse(self.surfels, view, probability, pose, self.mapping.max_surfel_weight)
-        owner, first = int((self._bearings @ bearing(pose)).argmax()), not len(self.surfels)
-        new = surfels_of(
-            view, (probability > (0.5 if first else _JOINS)) & (covered == 0), pose, owner, CONFIRMED if first else 1.0
-        )
-        self.surfels = joined([kept, new[: self.mapping.max_surfels - len(kept)]])
-        if self.latest is self.keyframes[-1] and self.box.fitted and not first:
+        kept = fuse(self.surfels, view, probability, pose, settings.max_surfel_weight)
+        owner = int((self._bearings @ bearing(pose)).argmax())
+        joining, weight = (mask, CONFIRMED) if first else ((probability > _JOINS) & (covered <= 0), 1.0)
+        new = surfels_of(view, joining, pose, owner, weight)
+        self.surfels = joined([kept, new[: settings.max_surfels - len(kept)]])
+        if is_keyframe and self.box.fitted and not first:
             self.box = refitted(self.box, self.surfels, self._bearings)
-        return pose
-
-    def pin(self, window: Window, pose: np.ndarray, covariance: np.ndarray) -> None:
-        """Take in a view whose pose is known, so that keyframes which have drifted are drawn back."""
 
     def _segment(self, window: Window, pose: np.ndarray, labels: Labels | None, covered: np.ndarray) -> np.ndarray:
         """Each cell's object probability. The colour statistics learn from it."""
-        margin, first = _MARGINS[self.box.fitted and bool(self.keyframes)], not self.keyframes
-        witnesses = self.keyframes[:: 1 + len(self.keyframes) // _WITNESSES]
+        first, witnesses = not self.keyframes, self.keyframes[:: 1 + len(self.keyframes) // _WITNESSES]
+        margin = _FITTED_MARGIN if self.box.fitted and not first else _GIVEN_MARGIN
         half_sides = self.box.size / 2 + margin * self.box.diagonal
-        odds, outside = prior_odds(window.view, pose, pose @ self.box.pose, half_sides, labels, witnesses)
+        odds, outside = prior_odds(window, pose, pose @ self.box.pose, half_sides, labels, witnesses)
         rates = (1.0, 1.0) if first else (self.mapping.object_colour_rate, self.mapping.background_colour_rate)
         # On the first frame there are no statistics yet, so they and the mask are found in turn.
         for _ in range(3 if first else 1):
             colour_odds = self.colours.against_near.take(window.bins)
             probability = object_probability(odds, outside, colour_odds, covered, window.view.normals)
-            self.colours.learn(window.bins, colour_samples(probability, odds, outside, 0.02), rates)
+            self.colours.learn(window.bins, colour_samples(probability, odds, outside, covered), rates)
         return probability
 
-    def _wants_keyframe(self, pose: np.ndarray, area: int) -> bool:
+    def _is_novel(self, pose: np.ndarray, area: int) -> bool:
         """Whether this is a new viewpoint, or shows much more than the keyframes that are near it."""
-        near = np.flatnonzero(
-            self._bearings @ bearing(pose) > math.cos(math.radians(self.mapping.keyframe_spacing_deg))
-        )
-        return len(self.keyframes) < self.mapping.max_keyframes and all(
-            area > 1.4 * self.keyframes[at].area for at in near
-        )
+        near = self._bearings @ bearing(pose) > math.cos(math.radians(self.mapping.keyframe_spacing_deg))
+        return all(area > _MUCH_MORE * self.keyframes[at].area for at in np.flatnonzero(near))
 
-    def _add_keyframe(self, keyframe: Keyframe, window: Window, covariance: np.ndarray | None) -> None:
+    def _add_keyframe(self, keyframe: Keyframe, window: Window, covariance: np.ndarray | None, known: bool) -> None:
         """Align earlier keyframes with the new one's view, then refine them all, and move the surfels with them."""
         new, cosines, pose = len(self.keyframes), self._bearings @ bearing(keyframe.pose), keyframe.pose
         self._graph.add_node()
         self.keyframes.append(keyframe)
         if covariance is not None:
+            self._graph.add_edge(0 if known else int(cosines.argmax()), new, np.zeros(6), np.linalg.inv(covariance))
             loose = np.linalg.inv(diagonal_covariance(0.1 * self.box.diagonal, 0.15))
-            self._graph.add_edge(int(cosines.argmax()), new, np.zeros(6), np.linalg.inv(covariance))
+            shift = self.registration.colour_shift_pixels * pose[2, 3] / window.frame.intrinsics[0, 0]
+            how = window, pose, PosePrior(pose, loose, shift), WIDE if known else FINE, self.registration
             # The earliest come first, because they are what undoes drift.
             for old in np.flatnonzero(cosines > _OVERLAP)[:_PARTNERS].tolist():
-                other = self.keyframes[old]
-                found = self._align(other.surfels, [other], window, pose, PosePrior(pose, loose, 0.001), FINE)
-                if found.quality > 0.5 and found.score > 0.3:
+                found = align(self.keyframes[old].surfels, [self.keyframes[old]], self.colours, self.box, *how)
+                if found.quality > _EDGE_QUALITY and found.score > _EDGE_SCORE:
                     self._graph.add_edge(old, new, twist_between(pose, found.pose), found.registration.information)
             twists, keyframe.covariance = self._graph.optimise()
             motions = np.array([moved_by(np.eye(4), twist) for twist in twists])
@@ -146,15 +147,3 @@ class ObjectModel:
                 one.correct(motion)
             move_with_keyframes(self.surfels, motions)
         self._bearings = np.array([bearing(one.pose) for one in self.keyframes])
-
-    def _align(
-        self,
-        surfels: np.ndarray,
-        views: Sequence[Features],
-        window: Window,
-        start: np.ndarray,
-        prior: PosePrior,
-        reaches: Sequence[float],
-    ) -> Alignment:
-        odds, diagonal = self.colours.against_all, self.box.diagonal
-        return align(surfels, views, odds, window, start, prior, reaches, diagonal, self.registration)

@@ -54,7 +54,7 @@ def likely_pose(
         facing = sample["point"][sample["normal"] @ (point @ pose[:3, :3]) < 0]
         pose[:3, 3] = point - transform(pose, facing).sum(axis=0) / max(1, len(facing))
         contour, samples = model.keyframes_for(pose)[0].contour, model.registration.outline_samples
-        outline = OutlineTerm(contour, frame, model.colours.against_all, gains, diagonal, samples)
+        outline = OutlineTerm(contour, frame, model.colours, gains, diagonal, samples)
         found = register([depth, outline], pose, [reach * diagonal for reach in _REACHES], PosePrior(pose, information))
         score = measure_fit(sample, window.view, window.cell_weights, found.pose, _TOLERANCE * diagonal).score
         score += found.residuals["outline"].inliers / (len(contour) + 10)

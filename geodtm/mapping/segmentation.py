@@ -8,15 +8,21 @@ from typing import NamedTuple
 import numpy as np
 
 from geodtm.geometry.vectors import cell_of, load, transformed, untransformed
-from geodtm.jit import kernel, lean
+from geodtm.jit import kernel, lean, summing
 from geodtm.mapping.keyframes import Keyframe
 from geodtm.mapping.surfels import CONFIRMED
-from geodtm.view import View, depth_noise
+from geodtm.mapping.window import Window
+from geodtm.view import depth_noise
 
 # The most that each cue counts, in log odds.
-_LABEL_ODDS, _COLOUR_ODDS, _MODEL_ODDS, _EMPTY_ODDS = 2.5, 3.0, 1.5, 3.0
+_LABEL_ODDS, _COLOUR_ODDS, _MODEL_ODDS, _EMPTY_ODDS = 4, 3.0, 1.5, 3.0
+_MASK_ODDS = 6.0
+_UNLABELLED = 0.85  # the object probability of a point in the box, where there is no network
 _EMPTY_MARGIN = 1.5  # cells, beside the sensor's noise
-_NEAR = 0.35  # box diagonals beyond the box
+_CLEAR, _NEAR = (
+    0.02,
+    0.35,
+)  # box diagonals beyond the box: from where a cell is no part of it, and up to where it is near
 
 
 class Labels(NamedTuple):
@@ -27,17 +33,19 @@ class Labels(NamedTuple):
 
 
 def prior_odds(
-    view: View,
+    window: Window,
     pose: np.ndarray,
     camera_from_box: np.ndarray,
     half_sides: np.ndarray,
     labels: Labels | None,
     keyframes: Sequence[Keyframe],
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each cell's log odds before colour is heeded, and its distance outside the box in diagonals (NaN without depth)."""
-    points, probability = labels or (np.zeros((1, 3)), np.full(1, 0.85))
+    """Each cell's log odds apart from colour, and its distance outside the box in diagonals (NaN without depth)."""
+    view, (points, probability) = window.view, labels or (np.zeros((1, 3)), np.full(1, _UNLABELLED))
     columns = np.vstack([points.T, probability]).astype(np.float32)
     odds, outside = _label_odds(view.points, camera_from_box, half_sides, columns)
+    if window.masked:
+        return np.where(view.normals[..., 2] != 0, np.float32(_MASK_ODDS), np.float32(-_MASK_ODDS)), outside
     for keyframe in keyframes:
         _mark_empty(view.points, pose, keyframe.pose, keyframe.free_depth, keyframe.intrinsics, odds, outside)
     return odds, outside
@@ -52,7 +60,9 @@ def object_probability(
     for row in range(len(odds)):
         for column in range(odds.shape[1]):
             colour = min(max(colour_odds[row, column], -_COLOUR_ODDS), _COLOUR_ODDS)
-            summed[row, column] = odds[row, column] + colour + _MODEL_ODDS * min(covered[row, column] / CONFIRMED, 1)
+            summed[row, column] = (
+                odds[row, column] + colour + _MODEL_ODDS * min(max(covered[row, column] / CONFIRMED, 0), 1)
+            )
     for row in range(1, len(odds) - 1):
         for column in range(1, odds.shape[1] - 1):
             if outside[row, column] <= 0 and normals[row, column, 2] != 0:
@@ -65,12 +75,12 @@ def object_probability(
 
 
 @kernel
-def colour_samples(probability: np.ndarray, odds: np.ndarray, outside: np.ndarray, slack: float) -> np.ndarray:
-    """How much each cell counts (3, H, W) for the colours of the object, of all that surrounds it, and of what is near.
+def colour_samples(probability: np.ndarray, odds: np.ndarray, outside: np.ndarray, covered: np.ndarray) -> np.ndarray:
+    """How much each cell counts (4, H, W) in each histogram of `ColourStatistics`.
 
     The surroundings are told by place alone, so that a colour once taken for theirs does not confirm itself.
     """
-    weights = np.zeros((3, *odds.shape), np.float32)
+    weights = np.zeros((4, *odds.shape), np.float32)
     for row in range(2, len(odds) - 2):
         for column in range(2, odds.shape[1] - 2):
             weights[0, row, column] = max(4 * probability[row, column] - 3, 0)
@@ -79,9 +89,10 @@ def colour_samples(probability: np.ndarray, odds: np.ndarray, outside: np.ndarra
                 for r in (row - 2, row, row + 2):
                     for c in (column - 2, column, column + 2):
                         apart = max(apart, probability[r, c])
-                foreign = gap > slack or (gap <= 0 and odds[row, column] < -1.5)
+                foreign = gap > _CLEAR or (gap <= 0 and odds[row, column] < -1.5)
                 weights[1, row, column] = (foreign or np.isnan(gap)) * (1 if apart < 0.5 else 0.5 * foreign)
                 weights[2, row, column] = foreign and gap < _NEAR
+                weights[3, row, column] = probability[row, column] < 0.3 and not 0 <= covered[row, column] < CONFIRMED
     return weights
 
 
@@ -91,7 +102,7 @@ def _label_odds(
 ) -> tuple[np.ndarray, np.ndarray]:
     odds, outside = np.zeros(points.shape[:2], np.float32), np.full(points.shape[:2], np.nan, np.float32)
     diagonal = 2 * np.sqrt(half_sides[0] ** 2 + half_sides[1] ** 2 + half_sides[2] ** 2)
-    weights, blur = np.empty(labels.shape[1], np.float32), np.float32((0.03 * diagonal) ** 2)
+    blur = np.float32((0.03 * diagonal) ** 2)
     for row in range(len(odds)):
         for column in range(odds.shape[1]):
             x, y, z = points[row, column, 0], points[row, column, 1], points[row, column, 2]
@@ -101,17 +112,19 @@ def _label_odds(
                     max(abs(a) - half_sides[0], abs(b) - half_sides[1], abs(c) - half_sides[2]) / diagonal
                 )
             if outside[row, column] <= 0:
-                for at in range(len(weights)):
-                    squared = (labels[0, at] - x) ** 2 + (labels[1, at] - y) ** 2 + (labels[2, at] - z) ** 2
-                    near = blur / (blur + squared)
-                    weights[at] = near * near * near
-                total = yes = np.float32(1e-20)
-                for at in range(len(weights)):
-                    total, yes = total + weights[at], yes + weights[at] * labels[3, at]
-                odds[row, column] = min(
-                    max(np.log((yes / total + 1e-3) / (1.001 - yes / total)), -_LABEL_ODDS), _LABEL_ODDS
-                )
+                share = _interpolated(labels, x, y, z, blur)
+                odds[row, column] = min(max(np.log((share + 1e-3) / (1.001 - share)), -_LABEL_ODDS), _LABEL_ODDS)
     return odds, outside
+
+
+@summing
+def _interpolated(labels: np.ndarray, x: float, y: float, z: float, blur: float) -> float:
+    total = yes = np.float32(1e-20)
+    for at in range(labels.shape[1]):
+        a, b, c = labels[0, at] - x, labels[1, at] - y, labels[2, at] - z
+        near = blur / (blur + a * a + b * b + c * c)
+        total, yes = total + near * near * near, yes + near * near * near * labels[3, at]
+    return yes / total
 
 
 @lean

@@ -22,6 +22,7 @@ from geodtm.registration.depth import EDGE_ON, SURFEL, placed
 from geodtm.view import View, depth_noise
 
 CONFIRMED = 3.0  # the weight from which a surfel is taken to be part of the object
+_STEEP = 0.25  # depth that is seen at a smaller cosine is too poor to make a surfel
 _SAME_SURFACE = 2.0  # cells, beside the sensor's noise
 
 
@@ -31,7 +32,7 @@ def surfels_of(view: View, chosen: np.ndarray, pose: np.ndarray, keyframe: int =
 
 
 def coverage(surfels: np.ndarray, view: View, pose: np.ndarray) -> np.ndarray:
-    """(H, W): the greatest weight among the surfels that lie on each cell's surface, or 0."""
+    """(H, W): the greatest weight among the surfels that lie on each cell's surface; else -1 if it hides one, or 0."""
     return _coverage(surfels, view.points, view.intrinsics, pose)
 
 
@@ -78,7 +79,7 @@ def _surfels_of(
     surfels, count = np.empty(np.count_nonzero(chosen), SURFEL), 0
     for row in range(len(chosen)):
         for column in range(chosen.shape[1]):
-            if chosen[row, column] and normals[row, column, 2] != 0:
+            if chosen[row, column] and dot(load(normals[row, column]), normalised(load(points[row, column]))) < -_STEEP:
                 store(surfels[count]["point"], untransformed(pose, load(points[row, column])))
                 store(surfels[count]["normal"], unrotated(pose, load(normals[row, column])))
                 store(surfels[count]["colour"], load(colours[row, column]))
@@ -103,6 +104,8 @@ def _coverage(surfels: np.ndarray, points: np.ndarray, intrinsics: np.ndarray, p
                 row, column = int(v) + corner // 2, int(u) + corner % 2
                 if abs(points[row, column, 2] - point[2]) < _tolerance(point[2], intrinsics):
                     covered[row, column] = max(covered[row, column], surfels[at]["weight"])
+                elif 0 < points[row, column, 2] < point[2] and facing > 0.4 and covered[row, column] == 0:
+                    covered[row, column] = -1
     return covered
 
 

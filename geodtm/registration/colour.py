@@ -14,7 +14,7 @@ _USABLE_LEVELS = (12, 250)  # outside these, a channel is noise or clipped
 
 
 class Exposure:
-    """Follows the camera's gain in each channel. Multiplying 8-bit colours by `gains` gives those of the first frame."""
+    """Follows the camera's gain in each channel. 8-bit colours times `gains` are as in the first frame."""
 
     def __init__(self, rgb: np.ndarray) -> None:
         self.gains, self._samples = np.full(3, 1 / 255), _sampled(rgb)
@@ -82,19 +82,23 @@ class ColourStatistics:
         against_all: for each bin, the log odds of the object against everything in the picture round it.
         against_near: the same against what is close to it in space, such as a hand or the table.
         not_near: for each bin, near 0 if it is clearly a colour of what is close to the object, and otherwise near 1.
+        occluding: for each bin, whether it is commoner on what covers the object than in the surroundings at large.
     """
 
     def __init__(self) -> None:
-        self.histograms = np.zeros((3, _BIN_COUNT), np.float32)  # the object, all surroundings, and the near ones
+        self.histograms = np.zeros(
+            (4, _BIN_COUNT), np.float32
+        )  # the object, all surroundings, near ones, and occluders
         self.against_all, self.against_near = np.zeros((2, _BIN_COUNT), np.float32)
-        self.not_near = np.ones(_BIN_COUNT, np.float32)
+        self.not_near, self.occluding = np.ones(_BIN_COUNT, np.float32), np.zeros(_BIN_COUNT, bool)
 
     def learn(self, bins: np.ndarray, weights: np.ndarray, rates: tuple[float, float]) -> None:
-        """`weights` (3, H, W) say how much each cell counts in each histogram. `rates` are the object's and the rest's."""
-        _learn(self.histograms, bins.ravel(), weights.reshape(3, -1), np.array([rates[0], rates[1], rates[1]]))
+        """`weights` (4, H, W) are each cell's in each histogram. `rates` are the object's and the others'."""
+        _learn(self.histograms, bins.ravel(), weights.reshape(4, -1), np.array([rates[0], *[rates[1]] * 3]))
         # A colour that neither has shown is more often the background's, but says nothing about what is near.
         own, floor = self.histograms[0], np.float32(2e-4)
         self.against_all = np.log((own + floor) / (self.histograms[1] + 2 * floor))
+        self.occluding = self.histograms[3] > 1.5 * self.histograms[1] + floor
         odds = (own + floor) / (self.histograms[2] + floor)
         self.against_near, self.not_near = np.log(odds), odds / (odds + np.float32(0.08))
 
@@ -113,7 +117,7 @@ def bins_of(colours: np.ndarray, gains: np.ndarray) -> np.ndarray:
 @kernel
 def _learn(histograms: np.ndarray, bins: np.ndarray, weights: np.ndarray, rates: np.ndarray) -> None:
     margin = BINS[1] * BINS[2]
-    for kind in range(3):
+    for kind in range(len(histograms)):
         counts, total = np.zeros(_BIN_COUNT + 2 * margin, np.float32), 0.0
         for at in range(len(bins)):
             counts[margin + bins[at]] += weights[kind, at]
@@ -122,7 +126,11 @@ def _learn(histograms: np.ndarray, bins: np.ndarray, weights: np.ndarray, rates:
             before, after, middle = counts[margin - step :].copy(), counts[margin + step :].copy(), counts[margin:]
             for at in range(_BIN_COUNT):
                 middle[at] += np.float32(share) * (before[at] + after[at] - 2 * middle[at])
-        keep, take, middle = np.float32(1 - rates[kind]), np.float32(rates[kind] / (total + 30)), counts[margin:]
+        keep, take, middle = (
+            np.float32(1 - rates[kind]),
+            np.float32(rates[kind] / (total + (100 if kind == 3 else 30))),
+            counts[margin:],
+        )
         for at in range(_BIN_COUNT):
             # The offset keeps faded bins from becoming denormal numbers, which are slow.
             histograms[kind, at] = keep * histograms[kind, at] + take * middle[at] + np.float32(1e-12)

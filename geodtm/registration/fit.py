@@ -6,11 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from geodtm.geometry.vectors import add, cell_of, dot, load
+from geodtm.geometry.boxes import Box
+from geodtm.geometry.vectors import add, cell_of, dot, load, unrotated
 from geodtm.jit import lean
 from geodtm.registration.colour import colour_difference
 from geodtm.registration.depth import EDGE_ON, placed
 from geodtm.view import View, depth_noise
+
+_BEYOND = 0.1  # box diagonals
 
 
 class Fit(NamedTuple):
@@ -69,3 +72,39 @@ def _measure(
             hidden += weight
     total = max(total, 1.0)
     return matched / total, closeness / total, discoloured / total, contradicted / total, hidden / total
+
+
+def continued_share(surfels: np.ndarray, view: View, pose: np.ndarray, box: Box) -> float:
+    """How much of the surface lies in planes that go on beyond the box. A face fits any table, which does not end."""
+    return _continued(surfels, view.points, view.normals, view.intrinsics, pose, pose @ box.pose, box.size / 2)
+
+
+@lean
+def _continued(
+    surfels: np.ndarray,
+    points: np.ndarray,
+    normals: np.ndarray,
+    intrinsics: np.ndarray,
+    pose: np.ndarray,
+    camera_from_box: np.ndarray,
+    half_sides: np.ndarray,
+) -> float:
+    """Follows each surfel's plane away from the middle of the box, to a little outside it, and looks there."""
+    diagonal, total, found = 2 * np.sqrt(dot(load(half_sides), load(half_sides))), 0.0, 0.0
+    for at in range(0, len(surfels), 1 + len(surfels) // 200):
+        point, normal, facing = placed(surfels[at], pose)
+        offset = add(point, load(camera_from_box[:, 3]), -1.0)
+        outwards = add(offset, normal, -dot(offset, normal))
+        place, heading, steps = unrotated(camera_from_box, offset), unrotated(camera_from_box, outwards), np.inf
+        for k in range(3):
+            room = half_sides[k] + _BEYOND * diagonal - place[k] * np.sign(heading[k])
+            steps = min(steps, room / (abs(heading[k]) + 1e-9))
+        there = add(point, outwards, steps)
+        row, column = cell_of(there, intrinsics, points.shape) if facing > EDGE_ON else (-1, -1)
+        if row >= 0 and points[row, column, 2] > 0:
+            gap = abs(dot(normal, add(load(points[row, column]), there, -1.0)))
+            total += facing
+            found += facing * (
+                dot(normal, load(normals[row, column])) > 0.85 and gap < 0.05 * diagonal + depth_noise(there[2])
+            )
+    return found / (total + 1)

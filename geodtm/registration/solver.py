@@ -13,14 +13,16 @@ import numpy as np
 
 from geodtm.geometry.twists import moved_by, twist_between
 from geodtm.geometry.vectors import Vector, cross, dot, load, normalised, ray_of, store, transformed, unrotated
-from geodtm.jit import kernel, lean
+from geodtm.jit import kernel, lean, summing
 
 # point: in the model. normal, offset: the plane normal · x = offset. sigma: the expected error, in metres.
 CORRESPONDENCE = np.dtype(
     [("point", "f8", 3), ("normal", "f8", 3), ("offset", "f8"), ("sigma", "f8"), ("weight", "f8")]
 )
 _REWEIGHTINGS = 3
-_STUDENT_DEGREES = 3.0
+_MEDIAN_ERROR = 0.6745  # of a normal distribution, in standard deviations
+_SETTLED = 0.1  # after a step under this share of a reach, that reach is skipped
+_WIDTH = 3  # of the loss, in sigmas
 _LEAST_SCALE = 0.5  # a term's errors are never taken to be smaller than this many of its sigmas
 
 
@@ -65,12 +67,15 @@ def register(terms: Sequence[Term], start: np.ndarray, reaches: Sequence[float],
     """Align a model with a frame. Correspondences are sought anew at each of `reaches`, in metres, coarse to fine."""
     pose, shift, residuals = np.array(start, float, order="C"), np.zeros(2), np.empty((len(terms), 2))
     traits = np.array([(term.samples, term.normal_noise, term.from_colour) for term in terms], float)
+    moved = np.inf
     for reach in reaches:
+        if moved < _SETTLED * reach and reach != reaches[-1]:
+            continue
         found = [term.correspondences(pose, reach) for term in terms]
         # Joining records as bytes is several times faster.
         rows = np.concatenate([part.view(np.uint8) for part in found]).view(CORRESPONDENCE)
         bounds = np.cumsum([0, *map(len, found)])
-        pose, hessian = _solve(rows, bounds, traits, reach, pose, shift, *prior, residuals)
+        pose, hessian, moved = _solve(rows, bounds, traits, reach, pose, shift, *prior, residuals)
     information, covariance = _uncertainty(hessian, prior.information)
     named = {term.name: Residual(*row) for term, row in zip(terms, residuals.tolist())}
     return Registration(pose, information, covariance, named)
@@ -101,94 +106,123 @@ def _solve(
     prior_information: np.ndarray,
     shift_sigma: float,
     residuals: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The pose for fixed correspondences, and the Hessian (8, 8) of twist and colour shift, less what noise adds."""
-    errors, system, noise = np.empty(len(rows)), np.empty((8, 9)), np.empty((6, 6))
-    hessian, jacobian = np.empty((8, 8)), np.empty(9)
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """The pose for fixed correspondences, and the Hessian (8, 8) of twist and colour shift, less what noise adds.
+
+    Also returns how far the step moved any point off or onto its plane.
+
+    The rows are linearised once, and reweighted several times under the Geman-McClure loss.
+    """
+    columns, step = _linearised(rows, bounds, traits, pose, shift), np.zeros(8, np.float32)
+    jacobian, weights, errors = columns[:9], np.empty(len(rows), np.float32), np.empty(len(rows), np.float32)
+    system, hessian, pull = np.empty((8, 9)), np.empty((8, 8)), twist_between(pose, prior_pose)
     for iteration in range(_REWEIGHTINGS):
-        system[:], noise[:] = 0, 0
+        errors[:] = jacobian[8]
+        for k in range(8):
+            for at in range(len(errors)):
+                errors[at] -= step[k] * jacobian[k, at]
         for term in range(len(traits)):
-            part, last = rows[bounds[term] : bounds[term + 1]], iteration == _REWEIGHTINGS - 1
-            scale = _errors(part, pose, shift * traits[term, 2], errors)
-            # The kernel narrows with the reach, so that a few informative rows are not rejected before they have pulled.
+            part = slice(bounds[term], bounds[term + 1])
+            # The loss narrows with the reach, so that a few informative rows are not rejected before they have pulled.
             width = reach / (3 + 2 * iteration)
-            inliers = _accumulate(part, errors, pose, scale, width, traits[term], last, jacobian, system, noise)
-            residuals[term, 0], residuals[term, 1] = inliers, scale
+            found = _reweight(errors[part], columns[9, part], columns[10, part], traits[term, 0], width, weights[part])
+            residuals[term, 0], residuals[term, 1] = found
+        for i in range(8):
+            for j in range(i, 9):
+                system[i, j] = _weighted_dot(weights, jacobian[i], jacobian[j])
+                if j < 8:
+                    hessian[i, j] = hessian[j, i] = system[j, i] = system[i, j]
         for k in range(2):
-            system[6 + k, 6 + k] += shift_sigma**-2
+            hessian[6 + k, 6 + k] = system[6 + k, 6 + k] = system[6 + k, 6 + k] + shift_sigma**-2
             system[6 + k, 8] -= shift[k] * shift_sigma**-2
-        pull = twist_between(pose, prior_pose)
-        for i in range(8):
-            for j in range(8):
-                hessian[i, j] = system[i, j]
-                if i < 6 and j < 6:
-                    hessian[i, j] -= noise[i, j]
-                    system[i, j] += prior_information[i, j]
-                    system[i, 8] += prior_information[i, j] * pull[j]
+        for i in range(6):
+            for j in range(6):
+                system[i, j] += prior_information[i, j]
+                system[i, 8] += prior_information[i, j] * pull[j]
         _eliminate(system)
-        pose = moved_by(pose, system[:6, 8].copy())
-        shift[0], shift[1] = shift[0] + system[6, 8], shift[1] + system[7, 8]
-    return pose, hessian
+        step[:] = system[:, 8]
+    shift[0], shift[1] = shift[0] + step[6], shift[1] + step[7]
+    for term in range(len(traits)):
+        part = slice(bounds[term], bounds[term + 1])
+        _subtract_noise(rows[part], weights[part], traits[term, 1] ** 2, hessian)
+    moved = 0.0 if len(rows) else np.inf
+    for at in range(0, len(rows), 4):
+        moved = max(moved, abs(dot(load(step), load(jacobian[:, at])) + dot(load(step[3:]), load(jacobian[3:, at]))))
+    return moved_by(pose, system[:6, 8].copy()), hessian, moved
 
 
-@lean
-def _errors(rows: np.ndarray, pose: np.ndarray, shift: np.ndarray, errors: np.ndarray) -> float:
-    """Fill in each row's error, and return their scale under Student's t, in sigmas."""
-    total, spread = 1.0, 1.0
+@kernel
+def _linearised(
+    rows: np.ndarray, bounds: np.ndarray, traits: np.ndarray, pose: np.ndarray, shift: np.ndarray
+) -> np.ndarray:
+    """(11, n): the Jacobian in twist and colour shift, then each row's error, inverse sigma and weight."""
+    columns = np.empty((11, len(rows)), np.float32)
+    for term in range(len(traits)):
+        for at in range(bounds[term], bounds[term + 1]):
+            point, normal = load(rows[at]["point"]), load(rows[at]["normal"])
+            direction, across, down = unrotated(pose, normal), normal[0] * traits[term, 2], normal[1] * traits[term, 2]
+            error = rows[at]["offset"] - dot(normal, transformed(pose, point)) - across * shift[0] - down * shift[1]
+            columns[0, at], columns[1, at], columns[2, at] = direction
+            columns[3, at], columns[4, at], columns[5, at] = cross(point, direction)
+            columns[6, at], columns[7, at], columns[8, at] = across, down, error
+            columns[9, at], columns[10, at] = 1 / rows[at]["sigma"], rows[at]["weight"]
+    return columns
+
+
+@summing
+def _weighted_dot(weights: np.ndarray, first: np.ndarray, second: np.ndarray) -> float:
+    total = np.float32(0)
+    for at in range(len(weights)):
+        total += weights[at] * first[at] * second[at]
+    return total  # type: ignore[return-value]
+
+
+@summing
+def _reweight(
+    errors: np.ndarray, precisions: np.ndarray, own: np.ndarray, samples: float, width: float, weights: np.ndarray
+) -> tuple[float, float]:
+    """Fill in one term's weights. Returns its inliers, and the scale of its errors in sigmas, from their median."""
+    one, total, inliers = np.float32(1), np.float32(0), np.float32(0)
+    for at in range(len(errors)):
+        error = errors[at] * precisions[at]
+        total, inliers = total + own[at], inliers + own[at] / (one + error * error * np.float32(1 / 9))
+    # Bisection, as counting vectorises and sorting does not.
+    low, high = _LEAST_SCALE, 64.0
+    for _ in range(7):
+        middle, below = np.sqrt(low * high), np.float32(0)
+        limit = np.float32(_MEDIAN_ERROR * middle)
+        for at in range(len(errors)):
+            below += own[at] * np.float32(abs(errors[at]) * precisions[at] < limit)
+        low, high = (low, middle) if 2 * below >= total else (middle, high)
+    variance = np.float32(low * high)
+    worth, widest = np.float32(1 / (1 + total / samples) / variance), np.float32(width * width)
+    for at in range(len(errors)):
+        precision = precisions[at] * precisions[at]
+        robust = one / (
+            one + errors[at] * errors[at] * precision / (np.float32(_WIDTH**2) * variance + widest * precision)
+        )
+        weights[at] = worth * own[at] * robust * robust * precision
+    return inliers, np.sqrt(variance)  # type: ignore[return-value]
+
+
+@kernel
+def _subtract_noise(rows: np.ndarray, weights: np.ndarray, variance: float, hessian: np.ndarray) -> None:
+    """Noisy normals pin every motion of their points a little, as point-to-point matches would."""
+    mass, first, second = 0.0, np.zeros(3), np.zeros((3, 3))
     for at in range(len(rows)):
-        row, normal = rows[at], load(rows[at]["normal"])
-        errors[at] = row["offset"] - dot(normal, transformed(pose, load(row["point"])))
-        errors[at] -= normal[0] * shift[0] + normal[1] * shift[1]
-        total, spread = total + row["weight"], spread + row["weight"] * abs(errors[at]) / row["sigma"]
-    variance = (spread / total) ** 2
-    for _ in range(2):
-        spread = 1.0
-        for at in range(len(rows)):
-            squared = (errors[at] / rows[at]["sigma"]) ** 2
-            spread += rows[at]["weight"] * squared * (_STUDENT_DEGREES + 1) / (_STUDENT_DEGREES + squared / variance)
-        variance = spread / total
-    return max(np.sqrt(variance), _LEAST_SCALE)
-
-
-@lean
-def _accumulate(
-    rows: np.ndarray,
-    errors: np.ndarray,
-    pose: np.ndarray,
-    scale: float,
-    width: float,
-    traits: np.ndarray,
-    with_noise: bool,
-    jacobian: np.ndarray,
-    system: np.ndarray,
-    noise: np.ndarray,
-) -> float:
-    """Add one term to the normal equations (8, 9), under the Geman-McClure loss. Returns its inliers."""
-    total = inliers = 0.0
-    for at in range(len(rows)):
-        total += rows[at]["weight"]
-    worth = 1 / (1 + total / traits[0])
-    for at in range(len(rows)):
-        row, sigma = rows[at], scale * rows[at]["sigma"]
-        robust = row["weight"] / (1 + errors[at] ** 2 / (9 * sigma * sigma + width * width)) ** 2
-        point, normal = load(row["point"]), load(row["normal"])
-        direction, weight = unrotated(pose, normal), worth * robust / (sigma * sigma)
-        store(jacobian, direction)
-        store(jacobian[3:], cross(point, direction))
-        jacobian[6], jacobian[7], jacobian[8] = normal[0] * traits[2], normal[1] * traits[2], errors[at]
-        for i in range(8):
-            for j in range(9):
-                system[i, j] += weight * jacobian[i] * jacobian[j]
-        inliers += row["weight"] / (1 + (errors[at] / (3 * row["sigma"])) ** 2)
-        if with_noise:
-            for k in range(3):
-                direction = 1.0 * (k == 0), 1.0 * (k == 1), 1.0 * (k == 2)
-                store(jacobian, direction)
-                store(jacobian[3:], cross(point, direction))
-                for i in range(6):
-                    for j in range(6):
-                        noise[i, j] += weight * traits[1] ** 2 * jacobian[i] * jacobian[j]
-    return inliers
+        point, weight = load(rows[at]["point"]), weights[at] * variance
+        mass += weight
+        for i in range(3):
+            first[i] += weight * point[i]
+            for j in range(3):
+                second[i, j] += weight * point[i] * point[j]
+    for i in range(3):
+        j, k = (i + 1) % 3, (i + 2) % 3
+        hessian[i, i] -= mass
+        hessian[3 + i, 3 + i] -= second[j, j] + second[k, k]
+        hessian[3 + j, 3 + k] = hessian[3 + k, 3 + j] = hessian[3 + j, 3 + k] + second[j, k]
+        hessian[j, 3 + k] = hessian[3 + k, j] = hessian[j, 3 + k] - first[i]
+        hessian[k, 3 + j] = hessian[3 + j, k] = hessian[k, 3 + j] + first[i]
 
 
 @lean

@@ -33,13 +33,18 @@ from geodtm.view import View, depth_noise
 
 _SIDE, _RADIUS = 8, 4  # of a patch, and of its search, in texels
 _AREA, _PLACES = _SIDE + 2 * _RADIUS, 2 * _RADIUS + 1
-# across, down: a texel's step on the surface. sight: the direction from which it was seen. texels: zero mean, unit norm.
+# across, down: a texel's step on the surface. sight: the line of sight. texels: zero mean, unit norm.
 PATCH = np.dtype(
     [("point", "f4", 3), ("across", "f4", 3), ("down", "f4", 3), ("sight", "f4", 3), ("texels", "f4", _SIDE * _SIDE)]
 )
 _LEAST_CONTRAST = 1.2  # grey levels a texel, of a patch's gradients about their mean
 _LEAST_CORRELATION = 0.7
-_TEXEL_NOISE = 0.3
+_LEAST_CURVATURE = 0.004  # of the correlation, per texel squared
+_TEXEL_NOISE = 0.45
+_CORNER_WEIGHT, _EDGE_WEIGHT = (
+    0.5,
+    0.2,
+)  # for each direction; shading and highlights, which stay with the light, are edges
 _EDGE_RATIO = 0.2  # a correlation peak that is flatter than this along one axis fixes only the other
 
 
@@ -50,15 +55,10 @@ class Pyramid(NamedTuple):
     intrinsics: np.ndarray  # of the finest
 
 
-def pyramid_of(frame: Frame, view: View, longest_side: int) -> Pyramid:
-    """The part of `frame` that `view` covers, reduced by the least whole factor that fits `longest_side`."""
-    cell = frame.intrinsics[0, 0] / view.intrinsics[0, 0]
-    corner = frame.intrinsics[:2, 2] - (view.intrinsics[:2, 2] + 0.5) * cell + 0.5
-    low, high = (
-        np.clip(at, 0, frame.depth.shape[::-1]).astype(int)
-        for at in (corner, corner + cell * np.array(view.points.shape[1::-1]))
-    )
-    factor = int(cell * max(view.points.shape[:2]) / (longest_side + 1)) + 1
+def pyramid_of(frame: Frame, corners: np.ndarray, longest_side: int) -> Pyramid:
+    """A rectangle of `frame`, reduced by the least whole factor that fits `longest_side`. `corners` are (u, v)."""
+    low, high = corners.clip(0, frame.depth.shape[::-1]).astype(int)
+    factor = int((corners[1] - corners[0]).max() / (longest_side + 1)) + 1
     finest = _grey(frame.rgb, *low, *((high - low) // factor), factor)
     half = _halved(finest)
     return Pyramid((finest, half, _halved(half)), window_intrinsics(frame.intrinsics, low + (factor - 1) / 2, factor))
@@ -79,7 +79,8 @@ class TextureTerm(Term):
         self._work, self._sought_at = np.zeros((6, _AREA * (_AREA + 1)), np.float32), np.full((4, 4), np.inf)
 
     def correspondences(self, pose: np.ndarray, reach: float) -> np.ndarray:
-        if reach > 16 * pose[2, 3] / self.pyramid.intrinsics[0, 0] * 2:
+        # Far beyond the radius of its search, a patch would only find false matches.
+        if reach > 8 * _RADIUS * pose[2, 3] / self.pyramid.intrinsics[0, 0]:
             return self._rows[:0]
         if _has_moved(self.patches, self._sought_at, pose, self.pyramid.intrinsics):
             self._sought_at, view = pose, self.view
@@ -90,9 +91,9 @@ class TextureTerm(Term):
 
 
 def find_patches(mask: np.ndarray, view: View, pyramid: Pyramid, pose: np.ndarray, count: int) -> np.ndarray:
-    """The `count` most distinct patches that lie within a view's `mask`, shared between the pyramid's scales."""
+    """The `count` most distinct patches that lie within a view's `mask`, at the pyramid's two finest scales."""
     found, used = np.empty(count, PATCH), 0
-    for level in (2, 1, 0):
+    for level in (1, 0):
         intrinsics = window_intrinsics(pyramid.intrinsics, (2**level - 1) / 2, 2**level)
         places = _candidates(pyramid.levels[level], intrinsics, mask, view.normals, view.intrinsics)
         best = places[np.argsort(-places[:, 2])[: (count - used) // (level + 1)]]
@@ -301,14 +302,21 @@ def _match(
             (middle + spread, np.cos(angle), np.sin(angle)),
             (middle - spread, -np.sin(angle), np.cos(angle)),
         ):
-            if curvature < max(_EDGE_RATIO * (middle + spread), 0.01):
+            if curvature < max(_EDGE_RATIO * (middle + spread), _LEAST_CURVATURE):
                 continue
             fine = min(max((gx * ex + gy * ey) / curvature, -1.0), 1.0)
             tx, ty = x - _RADIUS + fine * ex, y - _RADIUS + fine * ey
             along_u, along_v = b[0] * ex - a[0] * ey, b[1] * ex - a[1] * ey
             plane = plane_of_line(u + tx * a[0] + ty * b[0], v + tx * a[1] + ty * b[1], along_v, -along_u, intrinsics)
-            variance = _TEXEL_NOISE**2 + 0.3 * max(1 - scores[peak], 0.0) / curvature
+            variance = _TEXEL_NOISE**2 + (0.3 * max(1 - scores[peak], 0.0)) / curvature
             sigma = np.sqrt(variance * (texel * point[2] / intrinsics[0, 0]) ** 2 + parallax)
-            on_plane(rows[count], load(patch["point"]), plane, 0.0, sigma, 0.5)
+            on_plane(
+                rows[count],
+                load(patch["point"]),
+                plane,
+                0.0,
+                sigma,
+                _CORNER_WEIGHT if middle - spread > _EDGE_RATIO * (middle + spread) else _EDGE_WEIGHT,
+            )
             count += 1
     return count, expected

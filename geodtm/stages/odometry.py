@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from geodtm.geometry.poses import inverse, nearest_rigid, pose_from
-from geodtm.geometry.twists import diagonal_covariance, twist_between
+from geodtm.geometry.twists import diagonal_covariance, moved_by, twist_between
+from geodtm.jit import lean
 from geodtm.mapping.surfels import CONFIRMED, surfels_of
 from geodtm.records import Frame
 from geodtm.registration import DepthTerm, PosePrior, TextureTerm, measure_fit, register
@@ -18,13 +20,17 @@ from geodtm.stages.base import Camera
 from geodtm.stages.records import Target
 from geodtm.view import View, view_of_frame
 
-_CELLS, _PYRAMID_SIDE = 64, 213
+_CELLS, _PYRAMID_SIDE = 64, 213  # along the frame's longer side
 _SURFELS, _FEWEST_SURFELS, _PATCHES = 500, 100, 45
+_DEPTH_SAMPLES, _TEXTURE_SAMPLES = 200, 100
 _MAX_KEYFRAMES = 24
-# Lengths are shares of the scene's distance.
-_REACHES, _TOLERANCE, _MOTION = (0.12, 0.06, 0.03, 0.012), 0.008, (0.02, 0.05)
+_REACHES, _TOLERANCE = (0.12, 0.06, 0.03, 0.012), 0.008  # shares of the scene's distance
+_MOTION = (0.02, 0.05)  # the standard deviation of a frame's motion: a share of that distance, and radians
+_PERSISTENCE = 0.8  # the share of the last step that is expected again
 _FOLLOWED, _WELL_COVERED = 0.25, 0.55  # shares of a keyframe that match
+_EDGE_LEVELS, _STILL = 10, 0.1  # grey levels across two pixels; the share of that by which a still edge may change
 _CLEARANCE = 0.6  # box diagonals round an object's centre
+_LOCAL = 0.6  # metres from the objects at which a surface counts half
 
 
 class _Keyframe(NamedTuple):
@@ -37,8 +43,9 @@ class _Keyframe(NamedTuple):
 @dataclass
 class _State:
     first: tuple[View, Pyramid] | None  # kept until the next frame, by when all the first frame's objects are known
+    followed: Pyramid | None  # the last frame that was registered
     camera_from_world: np.ndarray = field(default_factory=lambda: np.eye(4))
-    last_step: np.ndarray = field(default_factory=lambda: np.eye(4))
+    next_step: np.ndarray = field(default_factory=lambda: np.eye(4))
     keyframes: list[_Keyframe] = field(default_factory=list)
 
 
@@ -46,13 +53,17 @@ class Odometry(Camera):
     """Aligns each frame, in depth and texture, with the keyframe of the most similar view, so errors do not add up."""
 
     def start(self, frame: Frame) -> _State:
-        return _State(_images(frame))
+        pyramid = _pyramid(frame)
+        return _State((view_of_frame(frame, _CELLS), pyramid), pyramid)
 
     def follow(self, frame: Frame, targets: Sequence[Target], state: _State) -> np.ndarray | None:
         if state.first is not None:
             _add_keyframe(*state.first, _background(state.first[0], targets), state)
-        (view, pyramid), previous, state.first = _images(frame), state.camera_from_world, None
-        matched, found, background = 0.0, state.last_step @ previous, _background(view, targets)
+        pyramid, previous, state.first = _pyramid(frame), state.camera_from_world, None
+        if state.followed and _unmoved(state.followed.levels[1], pyramid.levels[1]):
+            return previous
+        view = view_of_frame(frame, _CELLS)
+        matched, found, background = 0.0, state.next_step @ previous, _background(view, targets)
         if state.keyframes:
             keyframe = min(state.keyframes, key=lambda keyframe: _view_change(keyframe, found))
             matched, found = _locate(keyframe, view, pyramid, background, found)
@@ -60,24 +71,42 @@ class Odometry(Camera):
                 newest = _locate(state.keyframes[-1], view, pyramid, background, found)
                 matched, found = max((matched, found), newest, key=lambda pair: pair[0])
         state.camera_from_world = nearest_rigid(found) if matched >= _FOLLOWED else previous
-        state.last_step = state.camera_from_world @ inverse(previous)
+        step = twist_between(np.eye(4), state.camera_from_world @ inverse(previous))
+        state.next_step = moved_by(np.eye(4), _PERSISTENCE * step)
+        state.followed = pyramid if matched >= _FOLLOWED else None
         if matched < _WELL_COVERED:
             _add_keyframe(view, pyramid, background, state)
         return state.camera_from_world if matched >= _FOLLOWED else None
 
 
-def _images(frame: Frame) -> tuple[View, Pyramid]:
-    view = view_of_frame(frame, _CELLS)
-    return view, pyramid_of(frame, view, _PYRAMID_SIDE)
+def _pyramid(frame: Frame) -> Pyramid:
+    return pyramid_of(frame, np.array([[0, 0], frame.depth.shape[::-1]]), _PYRAMID_SIDE)
+
+
+@lean
+def _unmoved(before: np.ndarray, after: np.ndarray) -> bool:
+    """Whether most edges are where they were. A fixed camera is then not carried off by an arm that fills the view."""
+    edges = kept = 0
+    for row in range(1, len(before) - 1 if before.shape == after.shape else 0):
+        for column in range(1, before.shape[1] - 1):
+            slope = abs(before[row, column + 1] - before[row, column - 1]) + abs(
+                before[row + 1, column] - before[row - 1, column]
+            )
+            edges += slope > _EDGE_LEVELS
+            kept += (slope > _EDGE_LEVELS) & (abs(after[row, column] - before[row, column]) < _STILL * slope)
+    return kept > 0.5 * edges + 20
 
 
 def _background(view: View, targets: Sequence[Target]) -> np.ndarray:
-    """(H, W): 1 where a cell is clear of every object, and otherwise 0."""
-    centres = np.array([target.pose[:3, 3] for target in targets], np.float32).reshape(-1, 3)
-    limits = np.square([_CLEARANCE * target.diagonal for target in targets]) - np.square(centres).sum(axis=1)
-    points = view.points.reshape(-1, 3)
-    clear = np.einsum("nk,nk->n", points, points) - 2 * centres @ points.T > limits[:, None]
-    return clear.all(axis=0).reshape(view.points.shape[:2]).astype(np.float32)
+    """(H, W): each cell's weight. It is 0 on the objects, and greatest round them.
+
+    Depth cameras distort, so no rigid pose fits the whole view. It should be right where the objects are.
+    """
+    if not targets:
+        return np.ones(view.points.shape[:2], np.float32)
+    squared = cdist([target.pose[:3, 3] for target in targets], view.points.reshape(-1, 3), "sqeuclidean")
+    clear = (squared > np.square([[_CLEARANCE * target.diagonal] for target in targets])).all(axis=0)
+    return (clear / (1 + squared.min(axis=0) / _LOCAL**2)).astype(np.float32).reshape(view.points.shape[:2])
 
 
 def _add_keyframe(view: View, pyramid: Pyramid, background: np.ndarray, state: _State) -> None:
@@ -104,12 +133,13 @@ def _locate(
     """The share of the keyframe that matches after alignment, and the camera's pose."""
     start, distance = camera_from_world @ keyframe.world_from_surfels, keyframe.camera_from_surfels[2, 3]
     terms = (
-        DepthTerm(keyframe.surfels, view, background, _SURFELS, 200),
-        TextureTerm(keyframe.patches, pyramid, view, 40),
+        DepthTerm(keyframe.surfels, view, background, _SURFELS, _DEPTH_SAMPLES),
+        TextureTerm(keyframe.patches, pyramid, view, _TEXTURE_SAMPLES),
     )
     information = np.linalg.inv(diagonal_covariance(_MOTION[0] * distance, _MOTION[1]))
-    speed = np.linalg.norm(twist_between(keyframe.camera_from_surfels, start)[:3])
-    prior = PosePrior(start, information, 0.001 + min(0.1 * speed, 0.01))
+    # Colour lags depth, by more the further the camera has come from the keyframe.
+    travel = np.linalg.norm(twist_between(keyframe.camera_from_surfels, start)[:3])
+    prior = PosePrior(start, information, 0.0005 + min(0.05 * travel, 0.005))
     pose = register(terms, start, [reach * distance for reach in _REACHES], prior).pose
     matched = measure_fit(keyframe.surfels, view, np.ones_like(background), pose, _TOLERANCE * distance).matched
     return matched, pose @ inverse(keyframe.world_from_surfels)

@@ -32,6 +32,8 @@ class Scene:
         tracks: each object's state, by name.
         camera_from_world: (4, 4) in the latest frame, or None while the scene does not tell. The world is that of the
             frames' own camera poses, or else the first frame's camera.
+        camera_is_given: whether odometry is off. It becomes true at the first frame that brings a camera pose; set it
+            beforehand if the first frames may lack theirs, so that the world never changes.
     """
 
     def __init__(self, pipeline: Pipeline) -> None:
@@ -39,7 +41,7 @@ class Scene:
         self.tracks: dict[str, Track] = {}
         self.camera_from_world: np.ndarray | None = None
         self._camera: Any = None  # that stage's state
-        self._camera_is_given = False
+        self.camera_is_given = False
         self._time: float | None = None
 
     @classmethod
@@ -51,7 +53,7 @@ class Scene:
         return cls(Pipeline.trained(source, [overrides] if isinstance(overrides, str) else overrides))
 
     def step(self, frame: Frame, masks: Mapping[str, Any] | None = None) -> dict[str, Estimate]:
-        """Follow every object into the next frame. An object's mask (H, W) says which pixels it covers; an empty one, none."""
+        """Follow every object into the next frame. A mask (H, W) says which pixels one covers, if any."""
         given = self._checked(masks or {}, frame)
         with self._inference():
             frame, time = self._advance(frame)
@@ -76,7 +78,7 @@ class Scene:
         symmetry_axis: int | None = None,
         object_from_box: Any = None,
     ) -> Estimate:
-        """Begin to follow an object, from `pose` and `size`, from `mask` or from `box`, on the first or the latest frame.
+        """Start an object on the first or the latest frame, from `pose` and `size`, from `mask` or from `box`.
 
         Args:
             pose: `camera_from_object` (4, 4), in metres. Given with a mask or box, it only fixes the object's frame.
@@ -133,8 +135,8 @@ class Scene:
     def _advance(self, frame: Frame) -> tuple[Frame, float]:
         """Follow the camera into a new frame. Returns the frame with the camera's pose, and its time."""
         # Odometry's world would not be the given one, so it stops at the first given pose.
-        self._camera_is_given |= frame.camera_from_world is not None
-        if self._camera_is_given:
+        self.camera_is_given |= frame.camera_from_world is not None
+        if self.camera_is_given:
             camera = frame.camera_from_world
         elif self._time is None:
             self._camera, camera = self.pipeline.camera.start(frame), np.eye(4)

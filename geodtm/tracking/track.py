@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from geodtm.geometry.poses import inverse, nearest_rigid, transform
-from geodtm.geometry.twists import twist_between
+from geodtm.geometry.twists import diagonal_covariance, twist_between
 from geodtm.mapping import ObjectModel
 from geodtm.records import Estimate, Frame
 from geodtm.stages import Observation, Prediction, Refined, Target
@@ -16,6 +16,10 @@ from geodtm.tracking.masks import masked_points, moved_to
 from geodtm.tracking.pipeline import Pipeline
 from geodtm.tracking.rollout import Anchor, Pass, StoredFrame
 from geodtm.tracking.start import ObjectFrame
+
+_FIRST_COVARIANCE = diagonal_covariance(
+    1e-4, 1e-3
+)  # the first pose defines the frame; this keeps the matrix invertible
 
 
 class Track:
@@ -54,7 +58,7 @@ class Track:
         self.model = pipeline.refinement.model(self.refinement)
         self._keep_with_keyframe(self.memory and self.memory.latest)
         self._prediction, self._last_seen = Prediction(target.pose), None
-        self._refined = Refined(target.pose, 1.0, None if self.model is None else np.zeros((6, 6)))
+        self._refined = Refined(target.pose, 1.0, None if self.model is None else _FIRST_COVARIANCE)
         self.estimate = self._tracked(frame, time)
 
     @property

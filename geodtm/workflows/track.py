@@ -126,7 +126,7 @@ def _try_starts(
     captures, followed, sequence = stream.find(firsts), [], stream.source.sequence
     begin = next(iter(captures.values()))
     # Until the first stated pose, odometry would put the objects in another world.
-    scene._camera_is_given = stream.source.has_camera_poses
+    scene.camera_is_given = stream.source.has_camera_poses
     frame_at = lru_cache(1)(lambda number: _timed(captures[number].frame(), captures[number].time, stream.step))
     for subject, first, folder in zip(subjects, firsts, folders):
         frame, name, mask_id = frame_at(first), captures[first].name, None

@@ -1,11 +1,41 @@
-# Registration with a model of the object that is built while tracking.
+# Registration with a model of the object that is built while tracking. docs/realtime.md describes the method.
 _target_: geodtm.stages.realtime.refinement.SurfaceRefinement
 restarts: 12 # poses tried in each frame while the object is lost
-mapping: {}
-registration: {}
-tracking: {}
+
+registration:
+  # The most independent measurements that each term is worth.
+  depth_samples: 60
+  outline_samples: 30
+  texture_samples: 70
+  depth_points: 700 # surfels that are matched, about
+  tolerance_diagonals: 0.02 # within which a surfel counts as matched, beside the sensor's noise
+  colour_shift_pixels: 0.5 # by which colour may be out of register with depth
+  colour_lag_frames: 0.3 # by which it may be out of step in time
+
+mapping:
+  keyframe_spacing_deg: 15
+  max_keyframes: 96
+  contour_points: 80 # of a view
+  patches: 60 # of a view
+  max_surfels: 8000
+  max_surfel_weight: 10 # about the number of views over which a surfel is averaged
+  object_colour_rate: 0.05 # the share of a histogram that one view replaces
+  background_colour_rate: 0.3
+
+hypotheses:
+  motion_diagonals: 0.1 # the standard deviation of a frame's motion about the prediction
+  motion_deg: 6
+  score_drop: 0.08 # below the recent score, from which other poses are tried
+  score_margin: 0.03 # by which another pose has to be better
+  loose_turn_deg: 20 # tried each way about the axis that the frame pins least
+
+presence: # each for the expected pose in an unbroken track, and for any pose at all
+  matched: [0.1, 0.4] # the share of the surface
+  likeness: [0.45, 0.82] # the evidence that is found, against what is usual for this object
+  weakest_term: [0.15, 0.5] # the same, for the worst of surface, outline and texture
+
 calibration: # the confidence's logit; tools/calibrate.py fits it
-  constant: 9
-  spread: -3
-  unexplained: -4
-  contradicted: -4
+  constant: 5.5
+  spread: -1.6
+  unexplained: -6
+  contradicted: -1

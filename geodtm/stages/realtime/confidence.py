@@ -10,34 +10,28 @@ import numpy as np
 
 from geodtm.mapping.alignment import Alignment
 
+_RATE = 0.2  # of a running mean
+
 
 class Cues(NamedTuple):
     """The terms of the confidence's logit. `tools/calibrate.py` fits their weights."""
 
     constant: float
-    spread: float  # the logarithm of the largest standard deviation of the rotation, in degrees
-    unexplained: float  # the share of the visible evidence that the model does not bear out
+    spread: float  # log(1 + the largest standard deviation of the rotation, in degrees)
+    unexplained: float  # the share of the visible evidence that the model has not borne out, over recent frames
     contradicted: float  # the share of the surface that is seen through
-    hidden: float  # the share of the surface that is not matched
 
-    @classmethod
-    def of(cls, alignment: Alignment, covariance: np.ndarray, symmetric: bool) -> Cues:
+    def after(self, alignment: Alignment, covariance: np.ndarray, symmetric: bool) -> Cues:
         rotations = np.s_[3 :: 1 + symmetric]  # the spin of a symmetric object, about y, is no error
         spread = math.degrees(math.sqrt(np.linalg.eigvalsh(covariance[rotations, rotations])[-1]))
-        fit = alignment.fit
-        return cls(1.0, math.log1p(spread), 1 - alignment.quality, fit.contradicted, 1 - fit.matched)
+        unexplained = self.unexplained + _RATE * (1 - alignment.quality - self.unexplained)
+        return Cues(1.0, math.log1p(spread), unexplained, alignment.fit.contradicted)
 
     def probability(self, weights: Sequence[float]) -> float:
         return (1 + math.tanh(sum(weight * cue for weight, cue in zip(weights, self)) / 2)) / 2
 
 
-def propagated(previous: np.ndarray, motion: np.ndarray, information: np.ndarray, keyframe: np.ndarray) -> np.ndarray:
-    """The covariance of a pose, one frame after `previous`.
-
-    Along motions that the registration's `information` pins, the pose is as good as the `keyframe` that it is tied
-    to. Along the others it keeps its earlier error, and adds that of the unknown `motion`.
-    """
-    posterior = np.linalg.inv(information + np.linalg.inv(motion))
-    gain = posterior @ information
-    rest = np.eye(6) - gain
-    return rest @ previous @ rest.T + gain @ keyframe @ gain.T + posterior
+def filtered(previous: np.ndarray, motion: np.ndarray, information: np.ndarray) -> np.ndarray:
+    """A Kalman step on the pose's covariance. It grows by the unknown `motion` wherever `information` is lacking."""
+    predicted = previous + motion
+    return np.linalg.solve(np.eye(6) + predicted @ information, predicted)

@@ -1,4 +1,4 @@
-"""The test for rest. The whole scene gives a far steadier pose than a small object does, while the object is part of it."""
+"""The test for rest. While an object is part of the scene, the scene gives it a far steadier pose."""
 
 from __future__ import annotations
 
@@ -9,10 +9,12 @@ from geodtm.geometry.twists import diagonal_covariance, moved_by, twist_between
 from geodtm.registration import Registration
 
 _GATE = 12.0  # chi-squared, with six degrees of freedom
-_FRAMES_TO_BELIEVE = 3
-_ODOMETRY_NOISE = (0.001, 0.004)  # metres and radians, of a camera that stands still
-_ODOMETRY_ERROR = (0.25, 0.1)  # shares of the translation and rotation that the camera's motion causes in a frame
-_LEAST_RATE = 0.1  # at which the resting place follows the measurements, to take up the odometry's drift
+_FRAMES_TO_BELIEVE, _LONG_REST = 3, 15
+_ODOMETRY_NOISE = (0.001, 0.003)  # metres and radians, of a camera that stands still
+# Errors as shares of the translation and the rotation that the camera's motion causes in a frame.
+_ODOMETRY_ERROR = (0.25, 0.06)
+_BLUR_ERROR = (0.1, 0.5)  # of the object's own registration, from blur and a rolling shutter
+_FADE = 0.8  # a frame, of the camera's remembered motion
 
 
 class Rest:
@@ -20,29 +22,30 @@ class Rest:
 
     def __init__(self, pose: np.ndarray, camera_from_world: np.ndarray | None) -> None:
         self._place = None if camera_from_world is None else inverse(camera_from_world) @ pose
-        self._previous, self._frames, self._doubts = pose, _FRAMES_TO_BELIEVE, 0
+        self._previous, self._frames, self._carried = pose, _FRAMES_TO_BELIEVE, np.zeros(2)
 
     @property
     def believed(self) -> bool:
         return self._frames >= _FRAMES_TO_BELIEVE
 
-    def expected(self, camera_from_world: np.ndarray | None) -> np.ndarray | None:
-        return None if camera_from_world is None or self._place is None else camera_from_world @ self._place
-
     def steadied(self, found: Registration, camera_from_world: np.ndarray | None) -> np.ndarray:
-        """The resting pose and the registered one, each by its information, if they agree; or else the registered one."""
+        """The resting pose and the registered one, fused if they agree; or else the registered one."""
         if camera_from_world is None:
             self._frames = 0
             return found.pose
-        pose = place = found.pose
-        if (expected := self.expected(camera_from_world)) is not None:
+        pose = found.pose
+        if self._place is not None:
+            expected = camera_from_world @ self._place
             carried = np.linalg.norm(twist_between(self._previous, expected).reshape(2, 3), axis=1)
+            carried = self._carried = np.maximum(carried, _FADE * self._carried)
             odometry = diagonal_covariance(*(_ODOMETRY_NOISE + _ODOMETRY_ERROR * carried))
+            blur = diagonal_covariance(*(_BLUR_ERROR * carried))
             gap = twist_between(expected, found.pose)
-            weighted = np.linalg.solve(np.eye(6) + found.information @ odometry, found.information @ gap)
-            self.chi = gap @ weighted
-            self._frames = self._frames + 1 if gap @ weighted < _GATE else 0
+            weighted = np.linalg.solve(np.eye(6) + found.information @ (odometry + blur), found.information @ gap)
+            # The longer it has rested, the more it takes to believe that it has begun to move.
+            gate = _GATE * (1 + min(self._frames / _LONG_REST, 2))
+            self._frames = self._frames + 1 if gap @ weighted < gate else 0
             if self.believed:
-                pose = place = moved_by(expected, odometry @ weighted)
-        self._place, self._previous = inverse(camera_from_world) @ place, pose
+                pose = moved_by(expected, odometry @ weighted)
+        self._place, self._previous = inverse(camera_from_world) @ pose, pose
         return pose
