@@ -39,8 +39,9 @@ def coverage(surfels: np.ndarray, view: View, pose: np.ndarray) -> np.ndarray:
 def fuse(surfels: np.ndarray, view: View, probability: np.ndarray, pose: np.ndarray, max_weight: float) -> np.ndarray:
     """Average the view into the surfels in place, and return those that are left.
 
-    A surfel gains weight where the cell's object `probability` is high, and loses it where that is low or the camera
-    sees through it. Because weights are capped, later views outweigh a poor first one.
+    A surfel gains weight where the cell's object `probability` is high, and loses it where the camera sees through it.
+    A low probability wears only a surfel that is not well confirmed, since a finger may be lying on it. Because weights
+    are capped, later views outweigh a poor first one.
     """
     return surfels[
         : _fuse(surfels, view.points, view.normals, view.colours, probability, view.intrinsics, pose, max_weight)
@@ -137,7 +138,7 @@ def _fuse(
                     colour = load(surfel["colour"])
                     store(surfel["colour"], add(colour, add(load(colours[r, c]), colour, -1.0), share))
                     surfel["weight"] = min(surfel["weight"] + evidence, max_weight)
-                elif evidence < 0:
+                elif evidence < 0 and surfel["weight"] < 2 * CONFIRMED:
                     surfel["weight"] += 0.5 * evidence
             else:
                 # Its neighbours must see through it too, or rounding would eat the outline away.

@@ -83,7 +83,7 @@ def test_rest_takes_out_jitter_and_gives_way_to_motion():
     for x in [0] * 20 + [0.015, 0.03, 0.045] + [0.045] * 5:
         true = pose_from(translation=[x, 0, 0]) @ POSE
         found = Registration(true @ random_pose(rng, 0.015, 0.0005), np.linalg.inv(covariance), covariance, {})
-        misses.append((*errors(rest.steadied(found, np.eye(4)), true), rest.believed))
+        misses.append((*errors(rest.steadied(found, 1, np.eye(4)), true), rest.believed))
     degrees, centimetres, believed = np.array(misses).T
     assert degrees[:20].max() < 0.3 and centimetres.max() < 0.2
     assert believed[:20].all() and not believed[20:23].any() and believed[-1]

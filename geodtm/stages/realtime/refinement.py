@@ -101,7 +101,7 @@ class SurfaceRefinement(Refinement):
         if not present:
             state.covariance = filtered(state.covariance, hypotheses.motion, _ANY_POSE)
             return Refined(best.pose, 0.0, self._covariance(state, state.pose), present=False)
-        pose = state.rest.steadied(best.registration, frame.camera_from_world)
+        pose = state.rest.steadied(best.registration, state.presence.likeness(best), frame.camera_from_world)
         # Along a motion that the frame leaves free, the object may have moved as much as along the others.
         shift, angle = np.linalg.norm(twist_between(state.pose, pose).reshape(2, 3), axis=1)
         unseen = _UNSEEN_MOTION + math.hypot(shift / state.model.box.diagonal, angle)

@@ -28,8 +28,11 @@ class Rest:
     def believed(self) -> bool:
         return self._frames >= _FRAMES_TO_BELIEVE
 
-    def steadied(self, found: Registration, camera_from_world: np.ndarray | None) -> np.ndarray:
-        """The resting pose and the registered one, fused if they agree; or else the registered one."""
+    def steadied(self, found: Registration, likeness: float, camera_from_world: np.ndarray | None) -> np.ndarray:
+        """The resting pose and the registered one, fused if they agree; or else the registered one.
+
+        A registration with a `likeness` under 1 fits worse than usual, and is weaker evidence that the object moved.
+        """
         if camera_from_world is None:
             self._frames = 0
             return found.pose
@@ -41,7 +44,8 @@ class Rest:
             odometry = diagonal_covariance(*(_ODOMETRY_NOISE + _ODOMETRY_ERROR * carried))
             blur = diagonal_covariance(*(_BLUR_ERROR * carried))
             gap = twist_between(expected, found.pose)
-            weighted = np.linalg.solve(np.eye(6) + found.information @ (odometry + blur), found.information @ gap)
+            information = found.information * min(max(likeness, 0.3), 1) ** 4
+            weighted = np.linalg.solve(np.eye(6) + information @ (odometry + blur), information @ gap)
             # The longer it has rested, the more it takes to believe that it has begun to move.
             gate = _GATE * (1 + min(self._frames / _LONG_REST, 2))
             self._frames = self._frames + 1 if gap @ weighted < gate else 0
