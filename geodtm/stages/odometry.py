@@ -14,10 +14,11 @@ from geodtm.geometry.twists import diagonal_covariance, moved_by, twist_between
 from geodtm.jit import lean
 from geodtm.mapping.surfels import CONFIRMED, surfels_of
 from geodtm.records import Frame
-from geodtm.registration import DepthTerm, PosePrior, TextureTerm, measure_fit, register
+from geodtm.registration import DepthTerm, Fit, PosePrior, TextureTerm, measure_fit, register
 from geodtm.registration.texture import Pyramid, find_patches, pyramid_of
 from geodtm.stages.base import Camera
 from geodtm.stages.records import Target
+from geodtm.stages.relocalisation import likely_poses
 from geodtm.view import View, view_of_frame
 
 _CELLS, _PYRAMID_SIDE = 64, 213  # along the frame's longer side
@@ -25,9 +26,12 @@ _SURFELS, _FEWEST_SURFELS, _PATCHES = 500, 100, 45
 _DEPTH_SAMPLES, _TEXTURE_SAMPLES = 200, 100
 _MAX_KEYFRAMES = 24
 _REACHES, _TOLERANCE = (0.12, 0.06, 0.03, 0.012), 0.008  # shares of the scene's distance
+_WIDE = (0.25, 0.2, 0.16, *_REACHES)
 _MOTION = (0.02, 0.05)  # the standard deviation of a frame's motion: a share of that distance, and radians
 _PERSISTENCE = 0.8  # the share of the last step that is expected again
 _FOLLOWED, _WELL_COVERED = 0.25, 0.55  # shares of a keyframe that match
+_SUDDEN = 0.12  # a greater drop of that share in one frame suggests a jump
+_GUESSES, _CLEARLY_BETTER = 4, 0.05  # for each keyframe after a jump; the score by which one has to win
 _EDGE_LEVELS, _STILL = 10, 0.1  # grey levels across two pixels; the share of that by which a still edge may change
 _CLEARANCE = 0.6  # box diagonals round an object's centre
 _LOCAL = 0.6  # metres from the objects at which a surface counts half
@@ -46,6 +50,7 @@ class _State:
     followed: Pyramid | None  # the last frame that was registered
     camera_from_world: np.ndarray = field(default_factory=lambda: np.eye(4))
     next_step: np.ndarray = field(default_factory=lambda: np.eye(4))
+    matched: float = 1.0  # the share of its keyframe, in that frame
     keyframes: list[_Keyframe] = field(default_factory=list)
 
 
@@ -63,16 +68,12 @@ class Odometry(Camera):
         if state.followed and _unmoved(state.followed.levels[1], pyramid.levels[1]):
             return previous
         view = view_of_frame(frame, _CELLS)
-        matched, found, background = 0.0, state.next_step @ previous, _background(view, targets)
-        if state.keyframes:
-            keyframe = min(state.keyframes, key=lambda keyframe: _view_change(keyframe, found))
-            matched, found = _locate(keyframe, view, pyramid, background, found)
-            if matched < _WELL_COVERED and keyframe is not state.keyframes[-1]:
-                newest = _locate(state.keyframes[-1], view, pyramid, background, found)
-                matched, found = max((matched, found), newest, key=lambda pair: pair[0])
+        background, expected = _background(view, targets), state.next_step @ previous
+        matched, found, jumped = _best_pose(view, pyramid, background, expected, state)
+        state.matched = matched
         state.camera_from_world = nearest_rigid(found) if matched >= _FOLLOWED else previous
         step = twist_between(np.eye(4), state.camera_from_world @ inverse(previous))
-        state.next_step = moved_by(np.eye(4), _PERSISTENCE * step)
+        state.next_step = moved_by(np.eye(4), _PERSISTENCE * step * (not jumped))
         state.followed = pyramid if matched >= _FOLLOWED else None
         if matched < _WELL_COVERED:
             _add_keyframe(view, pyramid, background, state)
@@ -127,10 +128,33 @@ def _view_change(keyframe: _Keyframe, camera_from_world: np.ndarray) -> float:
     return shift / keyframe.camera_from_surfels[2, 3] + 0.5 * angle
 
 
+def _best_pose(
+    view: View, pyramid: Pyramid, background: np.ndarray, expected: np.ndarray, state: _State
+) -> tuple[float, np.ndarray, bool]:
+    """The share of a keyframe that matches, the camera's pose, and whether that had to be sought."""
+    if not state.keyframes:
+        return 0.0, expected, False
+    images, newest = (view, pyramid, background), state.keyframes[-1]
+    nearest = min(state.keyframes, key=lambda keyframe: _view_change(keyframe, expected))
+    best = _locate(nearest, *images, expected)
+    if best[0].matched < _WELL_COVERED and nearest is not newest:
+        best = max(best, _locate(newest, *images, best[1]), key=lambda pair: pair[0].matched)
+    if best[0].matched >= min(_WELL_COVERED, max(state.matched - _SUDDEN, _FOLLOWED)):
+        return best[0].matched, best[1], False
+    guesses = [
+        _locate(keyframe, *images, pose @ inverse(keyframe.world_from_surfels), _WIDE)
+        for keyframe in {id(one): one for one in (state.keyframes[0], nearest)}.values()
+        for pose in likely_poses(keyframe.surfels, keyframe.camera_from_surfels, view, _GUESSES)
+    ]
+    guess = max(guesses, key=lambda pair: pair[0].score)
+    best = guess if guess[0].score > best[0].score + _CLEARLY_BETTER else best
+    return best[0].matched, best[1], best is guess
+
+
 def _locate(
-    keyframe: _Keyframe, view: View, pyramid: Pyramid, background: np.ndarray, camera_from_world: np.ndarray
-) -> tuple[float, np.ndarray]:
-    """The share of the keyframe that matches after alignment, and the camera's pose."""
+    keyframe: _Keyframe, view: View, pyramid: Pyramid, background: np.ndarray, camera_from_world: np.ndarray, reaches: Sequence[float] = _REACHES
+) -> tuple[Fit, np.ndarray]:
+    """The keyframe's fit after alignment, and the camera's pose."""
     start, distance = camera_from_world @ keyframe.world_from_surfels, keyframe.camera_from_surfels[2, 3]
     terms = (
         DepthTerm(keyframe.surfels, view, background, _SURFELS, _DEPTH_SAMPLES),
@@ -140,6 +164,6 @@ def _locate(
     # Colour lags depth, by more the further the camera has come from the keyframe.
     travel = np.linalg.norm(twist_between(keyframe.camera_from_surfels, start)[:3])
     prior = PosePrior(start, information, 0.0005 + min(0.05 * travel, 0.005))
-    pose = register(terms, start, [reach * distance for reach in _REACHES], prior).pose
-    matched = measure_fit(keyframe.surfels, view, np.ones_like(background), pose, _TOLERANCE * distance).matched
-    return matched, pose @ inverse(keyframe.world_from_surfels)
+    pose = register(terms, start, [reach * distance for reach in reaches], prior).pose
+    fit = measure_fit(keyframe.surfels, view, np.ones_like(background), pose, _TOLERANCE * distance)
+    return fit, pose @ inverse(keyframe.world_from_surfels)

@@ -25,6 +25,7 @@ _SURPRISE_COST = 0.03  # score for each unit of log surprise
 
 class Hypothesis(NamedTuple):
     alignment: Alignment
+    surprise: float  # its distance from the nearest expected pose, in standard deviations of a frame's motion
     present: bool
     worth: float  # its score, less the cost of being unexpected
 
@@ -67,7 +68,7 @@ class Hypotheses:
             return best
         # It can have got further, and turned more, the longer it has been lost.
         frames = self._presence.frames_lost + 1
-        spread = min(3 * settings.motion_diagonals * frames, 10), min(0.12 + 0.03 * frames, 0.6)
+        spread = min(3 * settings.motion_diagonals * frames, 10), min(0.25 + 0.03 * frames, 0.6)
         return max(best, self.searched(spread, restarts, rng), key=lambda one: one.worth)
 
     def searched(self, spread: tuple[float, float], restarts: int, rng: np.random.Generator) -> Hypothesis:
@@ -81,7 +82,7 @@ class Hypotheses:
         alignment = self._model.align(self._window(start), start, prior, reaches)
         surprise = min(self._distance(pose, alignment.pose) for pose in self._expected)
         present = self._presence.holds(alignment, surprise)
-        return Hypothesis(alignment, present, present + alignment.score - _SURPRISE_COST * math.log1p(surprise**2 / 2))
+        return Hypothesis(alignment, surprise, present, present + alignment.score - _SURPRISE_COST * math.log1p(surprise**2 / 2))
 
     def _alternatives(self, first: Alignment) -> Iterator[tuple[np.ndarray, Sequence[float]]]:
         """The motion model's poses, then `first` turned each way about the axis that it pins least."""

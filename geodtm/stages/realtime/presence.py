@@ -14,6 +14,7 @@ _PSEUDO_EVIDENCE = 0.06  # a share of a term's features; with fewer in sight, th
 _LEAST_RATE = 0.03  # of the running means
 _EXPECTED, _ANYWHERE = 2.5, 14.5  # standard deviations of a frame's motion
 _DOUBT_A_FRAME, _MOST_DOUBT = 0.15, 0.5  # how far a loss moves the standard towards that for any pose
+_DOUBT_MEMORY = 0.7
 
 
 class Presence:
@@ -25,7 +26,7 @@ class Presence:
     """
 
     def __init__(self, settings: PresenceSettings, continued: float) -> None:
-        self.recent_score, self.frames_lost = 0.8, 0
+        self.recent_score, self.frames_lost, self._doubt = 0.8, 0, 0.0
         self._standards = np.array([settings.matched, settings.likeness, settings.weakest_term])
         self._agreement, self._likeness, self._continued, self._frames = _IN_MOTION, 1.0, continued, 0
 
@@ -41,20 +42,30 @@ class Presence:
 
         Part of an object fits in many places, so a surprising pose needs more evidence, and the support of every term.
         """
-        doubt = min(_DOUBT_A_FRAME * self.frames_lost, _MOST_DOUBT) + max(surprise - _EXPECTED, 0) / (
-            _ANYWHERE - _EXPECTED
-        )
-        doubt = min(doubt, 1.0)
+        doubt = self._doubt_of(surprise)
         needed = self._standards[:, 0] * (1 - doubt) + self._standards[:, 1] * (doubt, doubt * self._likeness, doubt)
         each = (alignment.found + _PSEUDO_EVIDENCE * self._agreement) / (alignment.sought + _PSEUDO_EVIDENCE)
         weakest = (each / self._agreement + _TEXTURE_SLACK).min()
         return bool((needed < (alignment.fit.matched, self.likeness(alignment), weakest)).all())
 
-    def learn(self, alignment: Alignment) -> None:
-        self._frames, self.frames_lost = self._frames + 1, 0
+    def miss(self) -> None:
+        self.frames_lost += 1
+        self._doubt = max(self._doubt, min(self._doubt + _DOUBT_A_FRAME, _MOST_DOUBT))
+
+    def trust(self) -> None:
+        """The user has said where the object is."""
+        self.frames_lost, self._doubt = 0, 0.0
+
+    def learn(self, alignment: Alignment, surprise: float) -> None:
+        # A surprising find stays on probation for a few frames.
+        self._frames, self.frames_lost, self._doubt = self._frames + 1, 0, _DOUBT_MEMORY * self._doubt_of(surprise)
         rate = max(_LEAST_RATE, 1 / (self._frames + 1))
         self.recent_score += 0.3 * (alignment.score - self.recent_score)
         self._likeness += rate * (self.likeness(alignment) - self._likeness)
         self._continued += rate * (alignment.continued - self._continued)
         agreement = self._agreement + rate * (alignment.found - self._agreement * alignment.sought)
         self._agreement = agreement.clip(0.1, _IN_MOTION)
+
+    def _doubt_of(self, surprise: float) -> float:
+        """From 0 to 1: where the standard lies between that for the expected pose and that for any."""
+        return min(self._doubt + max(surprise - _EXPECTED, 0) / (_ANYWHERE - _EXPECTED), 1.0)

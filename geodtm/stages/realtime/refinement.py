@@ -21,7 +21,7 @@ from geodtm.registration.colour import Exposure
 from geodtm.registration.fit import continued_share
 from geodtm.stages.base import Refinement
 from geodtm.stages.realtime.confidence import Cues, filtered
-from geodtm.stages.realtime.hypotheses import Hypotheses
+from geodtm.stages.realtime.hypotheses import Hypotheses, Hypothesis
 from geodtm.stages.realtime.presence import Presence
 from geodtm.stages.realtime.rest import Rest
 from geodtm.stages.realtime.settings import HypothesisSettings, PresenceSettings
@@ -47,7 +47,7 @@ class _State:
     rng: np.random.Generator
     pose: np.ndarray  # the last trusted one
     covariance: np.ndarray = field(default_factory=lambda: np.zeros((6, 6)))  # of that, against the keyframes
-    alignment: Alignment | None = None  # of the frame in hand, from `refine` until `update`
+    hypothesis: Hypothesis | None = None  # of the frame in hand, from `refine` until `update`
     cues: Cues = _FIRST_CUES
     skipped: int = 0  # frames since the model last learnt
 
@@ -95,10 +95,10 @@ class SurfaceRefinement(Refinement):
     def refine(self, frame: Frame, observation: Observation, prediction: Prediction, state: _State) -> Refined:
         state.exposure.follow(frame.rgb)
         hypotheses = self._hypotheses(frame, observation, [prediction.pose, *prediction.alternatives], state)
-        best, present, _ = hypotheses.best(observation.target.pose, self.restarts, state.rng)
-        state.alignment = best if present else None
-        state.presence.frames_lost += 1  # until `update` is called
-        if not present:
+        hypothesis = hypotheses.best(observation.target.pose, self.restarts, state.rng)
+        best, state.hypothesis = hypothesis.alignment, hypothesis if hypothesis.present else None
+        if not hypothesis.present:
+            state.presence.miss()
             state.covariance = filtered(state.covariance, hypotheses.motion, _ANY_POSE)
             return Refined(best.pose, 0.0, self._covariance(state, state.pose), present=False)
         pose = state.rest.steadied(best.registration, state.presence.likeness(best), frame.camera_from_world)
@@ -110,9 +110,9 @@ class SurfaceRefinement(Refinement):
         return self._judged(best, pose, observation, state)
 
     def update(self, frame: Frame, observation: Observation, state: _State) -> None:
-        alignment, state.alignment, state.pose = state.alignment, None, observation.target.pose
-        assert alignment is not None
-        state.presence.learn(alignment)
+        assert state.hypothesis is not None
+        (alignment, surprise, *_), state.hypothesis, state.pose = state.hypothesis, None, observation.target.pose
+        state.presence.learn(alignment, surprise)
         latest, state.skipped = state.model.latest, state.skipped + 1
         # The same view again would teach nothing, and would only confirm its own errors.
         if latest is not None and state.rest.believed and state.skipped < _LEARN_EVERY:
@@ -124,7 +124,8 @@ class SurfaceRefinement(Refinement):
 
     def correct(self, frame: Frame, observation: Observation, exact: bool, state: _State) -> Refined:
         model, pose = state.model, observation.target.pose
-        model.latest, state.presence.frames_lost = None, 0
+        model.latest = None
+        state.presence.trust()
         hypotheses = self._hypotheses(frame, observation, [pose], state)
         best = hypotheses.aligned(pose, WIDE)
         if exact:
