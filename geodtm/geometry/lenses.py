@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from dataclasses import astuple, dataclass, replace
 from functools import lru_cache
 
-import cv2
 import numpy as np
 
 from geodtm.errors import InputError
@@ -103,6 +102,8 @@ class Rig:
     def rectified(self, rgb: np.ndarray, depth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """From uint8 (H, W, 3) and float32 metres. Depth is 0 where the depth camera did not see."""
         if (maps := _colour_maps(self.colour, rgb.shape[:2])) is not None:
+            import cv2  # It is slow to import, and changes the environment.
+
             rgb = cv2.remap(rgb, *maps, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
         if self.depth is None:
             return rgb, self.undistorted_labels(depth, rgb.shape)
@@ -138,7 +139,11 @@ def _sources(lens: Lens, shape: Shape) -> np.ndarray | None:
 @lru_cache(maxsize=2)
 def _colour_maps(lens: Lens, shape: Shape) -> tuple[np.ndarray, np.ndarray] | None:
     sources = _sources(lens, shape)
-    return None if sources is None else cv2.convertMaps(sources[..., 0], sources[..., 1], cv2.CV_16SC2)
+    if sources is None:
+        return None
+    import cv2
+
+    return cv2.convertMaps(sources[..., 0], sources[..., 1], cv2.CV_16SC2)
 
 
 @lru_cache(maxsize=4)

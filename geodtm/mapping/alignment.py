@@ -87,4 +87,5 @@ def align(
         ]
     )
     evidence[:, 1:] /= np.maximum(evidence[2, 1:], _FULL_SET * len(views))
-    return Alignment(result, fit, *evidence, continued_share(surfels, view, result.pose, box), window)
+    found, sought, total = evidence
+    return Alignment(result, fit, found, sought, total, continued_share(surfels, view, result.pose, box), window)

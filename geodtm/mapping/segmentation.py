@@ -104,7 +104,7 @@ def _label_odds(
     diagonal = 2 * np.sqrt(half_sides[0] ** 2 + half_sides[1] ** 2 + half_sides[2] ** 2)
     blur = np.float32((0.03 * diagonal) ** 2)
     for row in range(len(odds)):
-        for column in range(odds.shape[1]):
+        for column in range(points.shape[1]):
             x, y, z = points[row, column, 0], points[row, column, 1], points[row, column, 2]
             if z > 0:
                 a, b, c = untransformed(camera_from_box, load(points[row, column]))
@@ -118,7 +118,7 @@ def _label_odds(
 
 
 @summing
-def _interpolated(labels: np.ndarray, x: float, y: float, z: float, blur: float) -> float:
+def _interpolated(labels: np.ndarray, x: float, y: float, z: float, blur: np.float32) -> np.float32:
     total = yes = np.float32(1e-20)
     for at in range(labels.shape[1]):
         a, b, c = labels[0, at] - x, labels[1, at] - y, labels[2, at] - z
@@ -137,7 +137,7 @@ def _mark_empty(
     odds: np.ndarray,
     outside: np.ndarray,
 ) -> None:
-    """What lies where a keyframe saw empty space has not moved with the object."""
+    """What lies where a keyframe saw empty space has not moved with the object, however sure its label is."""
     for row in range(len(odds)):
         for column in range(odds.shape[1]):
             if outside[row, column] <= 0:
@@ -145,4 +145,4 @@ def _mark_empty(
                 r, c = cell_of(point, intrinsics, free_depth.shape)
                 margin = _EMPTY_MARGIN * point[2] / intrinsics[0, 0] + 3 * depth_noise(point[2])
                 if r >= 0 and free_depth[r, c] > point[2] + margin:
-                    odds[row, column] = max(odds[row, column] - _EMPTY_ODDS, -_EMPTY_ODDS - 1)
+                    odds[row, column] = max(min(odds[row, column], 1) - _EMPTY_ODDS, -_EMPTY_ODDS - 1)

@@ -108,7 +108,7 @@ def bins_of(colours: np.ndarray, gains: np.ndarray) -> np.ndarray:
     """Multiply colours (H, W, 3) by `gains` in place, and return their bins."""
     bins = np.empty(colours.shape[:2], np.int32)
     for row in range(len(bins)):
-        for column in range(bins.shape[1]):
+        for column in range(colours.shape[1]):
             store(colours[row, column], corrected(colours[row, column], gains))
             bins[row, column] = bin_of(load(colours[row, column]))
     return bins

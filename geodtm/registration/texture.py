@@ -59,7 +59,8 @@ def pyramid_of(frame: Frame, corners: np.ndarray, longest_side: int) -> Pyramid:
     """A rectangle of `frame`, reduced by the least whole factor that fits `longest_side`. `corners` are (u, v)."""
     low, high = corners.clip(0, frame.depth.shape[::-1]).astype(int)
     factor = int((corners[1] - corners[0]).max() / (longest_side + 1)) + 1
-    finest = _grey(frame.rgb, *low, *((high - low) // factor), factor)
+    width, height = (high - low) // factor
+    finest = _grey(frame.rgb, low[0], low[1], width, height, factor)
     half = _halved(finest)
     return Pyramid((finest, half, _halved(half)), window_intrinsics(frame.intrinsics, low + (factor - 1) / 2, factor))
 

@@ -152,7 +152,12 @@ def _best_pose(
 
 
 def _locate(
-    keyframe: _Keyframe, view: View, pyramid: Pyramid, background: np.ndarray, camera_from_world: np.ndarray, reaches: Sequence[float] = _REACHES
+    keyframe: _Keyframe,
+    view: View,
+    pyramid: Pyramid,
+    background: np.ndarray,
+    camera_from_world: np.ndarray,
+    reaches: Sequence[float] = _REACHES,
 ) -> tuple[Fit, np.ndarray]:
     """The keyframe's fit after alignment, and the camera's pose."""
     start, distance = camera_from_world @ keyframe.world_from_surfels, keyframe.camera_from_surfels[2, 3]

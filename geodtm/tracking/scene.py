@@ -101,7 +101,8 @@ class Scene:
             start = locate(frame, pipeline.loop, pose, size, mask, box, object_from_box, symmetry_axis, category)
             # A start that fails must not make its frame the scene's first.
             trial = copy(self)
-            self.tracks[name] = Track(pipeline, *trial._latest(frame), *start)
+            frame, time = trial._latest(frame)
+            self.tracks[name] = Track(pipeline, frame, time, *start)
             vars(self).update(vars(trial))
         return self.tracks[name].estimate
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from geodtm.geometry.boxes import Box
 from geodtm.geometry.poses import inverse, nearest_rigid, transform
 from geodtm.geometry.twists import diagonal_covariance, twist_between
 from geodtm.mapping import ObjectModel
@@ -56,8 +57,9 @@ class Track:
         self.motion = pipeline.motion.start(frame, target)
         self.refinement = pipeline.refinement.start(frame, self._observation(first, target, 1.0), self.rng)
         self.model = pipeline.refinement.model(self.refinement)
-        self._keep_with_keyframe(self.memory and self.memory.latest)
-        self._prediction, self._last_seen = Prediction(target.pose), None
+        self._keep_with_keyframe(None if self.memory is None else self.memory.latest)
+        self._prediction = Prediction(target.pose)
+        self._last_seen: tuple[float, np.ndarray] | None = None  # the time and `world_from_object`
         self._refined = Refined(target.pose, 1.0, None if self.model is None else _FIRST_COVARIANCE)
         self.estimate = self._tracked(frame, time)
 
@@ -106,16 +108,16 @@ class Track:
         """Let the stages learn from the final pose, unless the object is lost."""
         if not self._refined.present:
             velocity = None if self.estimate.world_from_object is None else np.zeros(6)
-            lost = self.object_frame.estimate(self.target, self.model and self.model.box, self._refined)
+            lost = self.object_frame.estimate(self.target, self._box, self._refined)
             world = None if self._last_seen is None else self._last_seen[1].copy()
             self.estimate = replace(lost, world_from_object=world, velocity=velocity)
             return self.estimate
         observation = self._observation(stored, self.target, self._refined.confidence)
         self.pipeline.motion.update(self.target, self.motion)
-        box = self.model and self.model.box
+        box = self._box
         self.pipeline.refinement.update(frame, observation, self.refinement)
         self._keep_with_keyframe(stored)
-        if self.model and self.model.box is not box:
+        if self._box is not box:
             self._restart_history(frame)
         self.estimate = self._tracked(frame, time)
         return self.estimate
@@ -146,6 +148,10 @@ class Track:
         box = self._boxed(self.target.at(self.object_frame.object_from_target))
         return [transform(box.pose, points * box.diagonal) for points in (self.memory.points() if self.memory else [])]
 
+    @property
+    def _box(self) -> Box | None:
+        return None if self.model is None else self.model.box
+
     def _boxed(self, target: Target) -> Target:
         if self.model is None or not self.model.box.fitted:
             return target
@@ -173,7 +179,7 @@ class Track:
                 self.pipeline.rollout.anchor(self.memory, anchor)
 
     def _tracked(self, frame: Frame, time: float) -> Estimate:
-        estimate = self.object_frame.estimate(self.target, self.model and self.model.box, self._refined)
+        estimate = self.object_frame.estimate(self.target, self._box, self._refined)
         if frame.camera_from_world is None:
             return estimate
         world, velocity = inverse(frame.camera_from_world) @ estimate.pose, np.zeros(6)

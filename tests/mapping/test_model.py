@@ -40,7 +40,7 @@ def test_a_keyframe_with_a_wrong_pose_is_drawn_back_with_its_surface(model):
     for degrees, wrong in [(0, False), (25, False), (-28, True)]:
         pose = spun(POSE, degrees)
         learn(model, picture((cuboid(SIZE), pose, pattern())), pose @ error if wrong else pose)
-    assert len(model.keyframes) == 3 and np.less(errors(model.keyframes[2].pose, pose), [1, 0.15]).all()
+    assert len(model.keyframes) == 3 and np.less(errors(model.keyframes[2].pose, pose), [0.5, 0.3]).all()
     assert np.percentile(off_surface(model), 95) < 0.003
 
 

@@ -100,9 +100,13 @@ def test_odometry_finds_the_camera_again_after_a_jump():
     rng = np.random.default_rng(1)
     heap = [(cuboid(rng.uniform(0.1, 0.3, 3)), random_pose(rng, offset=0.2), pattern(at)) for at in range(10)]
     heap.append((cuboid([3, 3, 0.1]), pose_from(translation=[0, 0, -0.3]), pattern()))
-    first, jump = inverse(look_at(np.array([0.8, 0, 1.1]), np.zeros(3))), pose_from(turn([0.1, -0.15, 2.2]), [0.04, 0, 0.03])
+    first, jump = (
+        inverse(look_at(np.array([0.8, 0, 1.1]), np.zeros(3))),
+        pose_from(turn([0.1, -0.15, 2.2]), [0.04, 0, 0.03]),
+    )
     before, after = (
-        picture(*((shape, camera @ pose, paint) for shape, pose, paint in heap), wall_at=-1) for camera in (first, jump @ first)
+        picture(*((shape, camera @ pose, paint) for shape, pose, paint in heap), wall_at=-1)
+        for camera in (first, jump @ first)
     )
     odometry = Odometry()
     assert np.less(errors(odometry.follow(after, [], odometry.start(before)), jump), [1, 1.5]).all()

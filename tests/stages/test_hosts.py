@@ -195,7 +195,7 @@ def test_the_category_picks_the_weights_and_an_unseen_one_is_refused(tossed):
     known = []
     for category in ("shoe", "mug", "bag"):
         tracker.start(frame, pose=truth.poses[0], size=truth.size, category=category)
-        known.append(len(tracker.pipeline.categories))
+        known.append(len(tracker.track.pipeline.categories))
     assert known == [3, 6, 3]
     for category, message in [("teapot", "never saw the category 'teapot'.* mug, shoe"), (None, "need the object's")]:
         with pytest.raises(geodtm.InputError, match=message):

@@ -82,7 +82,9 @@ class Hypotheses:
         alignment = self._model.align(self._window(start), start, prior, reaches)
         surprise = min(self._distance(pose, alignment.pose) for pose in self._expected)
         present = self._presence.holds(alignment, surprise)
-        return Hypothesis(alignment, surprise, present, present + alignment.score - _SURPRISE_COST * math.log1p(surprise**2 / 2))
+        return Hypothesis(
+            alignment, surprise, present, present + alignment.score - _SURPRISE_COST * math.log1p(surprise**2 / 2)
+        )
 
     def _alternatives(self, first: Alignment) -> Iterator[tuple[np.ndarray, Sequence[float]]]:
         """The motion model's poses, then `first` turned each way about the axis that it pins least."""
