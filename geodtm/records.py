@@ -50,7 +50,7 @@ class Estimate:
     Attributes:
         pose: `camera_from_object` (4, 4), finite and rigid. While lost, the last trusted pose.
         size: the box's edges (3,) in metres.
-        confidence: from 0 to 1, how likely the pose is to be within 10° and 10 cm.
+        confidence: from 0 to 1, how likely the pose is to be within 15° and 10 cm.
         object_from_box: where the box lies in the object's frame; None if it is centred on the origin.
         world_from_object: (4, 4), or None while the camera's pose is unknown. While lost, the last trusted one.
         velocity: (6,) along the world's axes, per second: that of the object's origin, then the angular velocity.

@@ -17,7 +17,7 @@ import geodtm
 from geodtm.evaluation.metrics import frame_error
 from geodtm.evaluation.runner import start_frames
 from geodtm.records import Sequence
-from geodtm.stages.realtime.confidence import Cues
+from geodtm.stages.realtime.confidence import RIGHT_CM, RIGHT_DEG, Cues
 
 _BINS = np.array([0, 0.5, 0.7, 0.8, 0.9, 0.95, 1.001])
 _RIDGE = 3.0  # a clip's frames are far from independent, so the fit needs more restraint than their number suggests
@@ -34,13 +34,9 @@ def observed(tracker: geodtm.Tracker, clips: list[Sequence]) -> tuple[np.ndarray
             for index in range(first + 1, len(clip)):
                 estimate = tracker.step(clip.frame(index))
                 if estimate.status == "tracked" and truth.known[index]:
-                    rows.append(
-                        (
-                            tracker.track.refinement.cues,
-                            estimate.confidence,
-                            frame_error("", "", index, truth, estimate).within(10),
-                        )
-                    )
+                    error = frame_error("", "", index, truth, estimate)
+                    right = error.rotation_deg <= RIGHT_DEG and error.translation_cm <= RIGHT_CM
+                    rows.append((tracker.track.refinement.cues, estimate.confidence, right))
     return tuple(map(np.array, zip(*rows)))
 
 

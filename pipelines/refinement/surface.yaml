@@ -35,7 +35,8 @@ presence: # each for the expected pose in an unbroken track, and for any pose at
   weakest_term: [0.15, 0.5] # the same, for the worst of surface, outline and texture
 
 calibration: # the confidence's logit; tools/calibrate.py fits it
-  constant: 5.5
-  spread: -1.6
-  unexplained: -6
-  contradicted: -1
+  constant: 3.98
+  drift: -0.98
+  looseness: -0.67
+  unexplained: -6.09
+  contradicted: -8.69

@@ -8,24 +8,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from geodtm.mapping.alignment import Alignment
-
-_RATE = 0.2  # of a running mean
+RIGHT_DEG, RIGHT_CM = 15, 10  # the confidence is the chance that the pose is within these
+_MOST_DRIFT_DEG = 15
 
 
 class Cues(NamedTuple):
     """The terms of the confidence's logit. `tools/calibrate.py` fits their weights."""
 
     constant: float
-    spread: float  # log(1 + the largest standard deviation of the rotation, in degrees)
-    unexplained: float  # the share of the visible evidence that the model has not borne out, over recent frames
+    drift: float  # the largest standard deviation of the keyframe's rotation, in degrees
+    looseness: float  # log(1 + the same of the pose against that keyframe)
+    unexplained: float  # the evidence that is missing, as a share of what is usually found
     contradicted: float  # the share of the surface that is seen through
 
-    def after(self, alignment: Alignment, covariance: np.ndarray, symmetric: bool) -> Cues:
+    @classmethod
+    def of(cls, keyframe: np.ndarray, local: np.ndarray, symmetric: bool, likeness: float, contradicted: float) -> Cues:
+        """From the covariances of the keyframe, and of the pose against it."""
         rotations = np.s_[3 :: 1 + symmetric]  # the spin of a symmetric object, about y, is no error
-        spread = math.degrees(math.sqrt(np.linalg.eigvalsh(covariance[rotations, rotations])[-1]))
-        unexplained = self.unexplained + _RATE * (1 - alignment.quality - self.unexplained)
-        return Cues(1.0, math.log1p(spread), unexplained, alignment.fit.contradicted)
+        variances = np.linalg.eigvalsh([keyframe[rotations, rotations], local[rotations, rotations]])[:, -1]
+        drift, looseness = np.degrees(np.sqrt(variances.clip(0))).tolist()
+        return cls(1.0, min(drift, _MOST_DRIFT_DEG), math.log1p(looseness), max(0.0, 1 - likeness), contradicted)
 
     def probability(self, weights: Sequence[float]) -> float:
         return (1 + math.tanh(sum(weight * cue for weight, cue in zip(weights, self)) / 2)) / 2

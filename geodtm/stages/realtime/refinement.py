@@ -29,7 +29,6 @@ from geodtm.stages.records import Observation, Prediction, Refined
 from geodtm.starting import EmptyStartError
 
 _FEWEST_SURFELS = 30
-_FIRST_CUES = Cues(1.0, 0.0, 0.2, 0.0)
 _ANY_POSE = np.eye(6)  # information that bounds a lost object's covariance at a metre and a radian
 _SAME_VIEW = 0.02  # radians and box diagonals
 _LEARN_EVERY = 3  # frames, of an object at rest in the same view
@@ -48,7 +47,7 @@ class _State:
     pose: np.ndarray  # the last trusted one
     covariance: np.ndarray = field(default_factory=lambda: np.zeros((6, 6)))  # of that, against the keyframes
     hypothesis: Hypothesis | None = None  # of the frame in hand, from `refine` until `update`
-    cues: Cues = _FIRST_CUES
+    cues: Cues | None = None
     skipped: int = 0  # frames since the model last learnt
 
 
@@ -100,7 +99,8 @@ class SurfaceRefinement(Refinement):
         if not hypothesis.present:
             state.presence.miss()
             state.covariance = filtered(state.covariance, hypotheses.motion, _ANY_POSE)
-            return Refined(best.pose, 0.0, self._covariance(state, state.pose), present=False)
+            keyframe = state.model.keyframes_for(state.pose)[0].covariance
+            return Refined(best.pose, 0.0, keyframe + state.covariance, present=False)
         pose = state.rest.steadied(best.registration, state.presence.likeness(best), frame.camera_from_world)
         # Along a motion that the frame leaves free, the object may have moved as much as along the others.
         shift, angle = np.linalg.norm(twist_between(state.pose, pose).reshape(2, 3), axis=1)
@@ -155,12 +155,10 @@ class SurfaceRefinement(Refinement):
         return Hypotheses(state.model, state.presence, self.hypotheses, *images, expected, shift)
 
     def _judged(self, alignment: Alignment, pose: np.ndarray, observation: Observation, state: _State) -> Refined:
-        covariance = self._covariance(state, pose)
-        state.cues = state.cues.after(alignment, covariance, observation.target.symmetric)
-        return Refined(pose, state.cues.probability(self.calibration), covariance)
-
-    def _covariance(self, state: _State, pose: np.ndarray) -> np.ndarray:
-        return state.covariance + state.model.keyframes_for(pose)[0].covariance
+        keyframe, symmetric = state.model.keyframes_for(pose)[0].covariance, observation.target.symmetric
+        evidence = state.presence.likeness(alignment), alignment.fit.contradicted
+        state.cues = Cues.of(keyframe, state.covariance, symmetric, *evidence)
+        return Refined(pose, state.cues.probability(self.calibration), keyframe + state.covariance)
 
 
 def _labels(observation: Observation) -> Labels | None:
