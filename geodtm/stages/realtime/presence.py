@@ -15,6 +15,7 @@ _LEAST_RATE = 0.03  # of the running means
 _EXPECTED, _ANYWHERE = 2.5, 14.5  # standard deviations of a frame's motion
 _DOUBT_A_FRAME, _MOST_DOUBT = 0.15, 0.5  # how far a loss moves the standard towards that for any pose
 _DOUBT_MEMORY = 0.7
+_AS_USUAL = 0.92  # of the usual likeness
 
 
 class Presence:
@@ -45,8 +46,10 @@ class Presence:
         doubt = self._doubt_of(surprise)
         needed = self._standards[:, 0] * (1 - doubt) + self._standards[:, 1] * (doubt, doubt * self._likeness, doubt)
         each = (alignment.found + _PSEUDO_EVIDENCE * self._agreement) / (alignment.sought + _PSEUDO_EVIDENCE)
-        weakest = (each / self._agreement + _TEXTURE_SLACK).min()
-        return bool((needed < (alignment.fit.matched, self.likeness(alignment), weakest)).all())
+        weakest, likeness = (each / self._agreement + _TEXTURE_SLACK).min(), self.likeness(alignment)
+        # A new background can spoil the outline, which does not matter if the rest makes up for it.
+        weakest = np.inf if likeness > _AS_USUAL * self._likeness else weakest
+        return bool((needed < (alignment.fit.matched, likeness, weakest)).all())
 
     def miss(self) -> None:
         self.frames_lost += 1
