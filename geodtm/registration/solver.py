@@ -7,6 +7,9 @@ For depth that is the surface's tangent plane. For a line in the colour image it
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -56,11 +59,29 @@ class Residual(NamedTuple):
     scale: float  # their scatter, in units of their sigmas
 
 
-class Registration(NamedTuple):
+@dataclass
+class Registration:
+    """Its uncertainty is worked out only when it is asked for."""
+
     pose: np.ndarray
-    information: np.ndarray  # (6, 6), from the terms alone; singular where they leave a motion free
-    covariance: np.ndarray  # (6, 6), with the prior
     residuals: dict[str, Residual]
+    hessian: np.ndarray  # (8, 8), of the twist and the colour shift, from the terms alone
+    prior_information: np.ndarray
+
+    @cached_property
+    def information(self) -> np.ndarray:
+        """(6, 6), with the colour shift marginalised. It is singular where the terms leave a motion free."""
+        hessian, prior = self.hessian, self.prior_information.diagonal()
+        information = hessian[:6, :6] - hessian[:6, 6:] @ np.linalg.solve(hessian[6:, 6:], hessian[6:, :6])
+        # Taking the noise out can leave negative eigenvalues, which are compared in the prior's units.
+        units = np.sqrt(prior * prior[:, None])
+        values, vectors = np.linalg.eigh(information / units)
+        return (vectors * np.maximum(values, 0)) @ vectors.T * units
+
+    @property
+    def covariance(self) -> np.ndarray:
+        """(6, 6), with the prior."""
+        return np.linalg.inv(self.information + self.prior_information)
 
 
 def register(terms: Sequence[Term], start: np.ndarray, reaches: Sequence[float], prior: PosePrior) -> Registration:
@@ -74,11 +95,10 @@ def register(terms: Sequence[Term], start: np.ndarray, reaches: Sequence[float],
         found = [term.correspondences(pose, reach) for term in terms]
         # Joining records as bytes is several times faster.
         rows = np.concatenate([part.view(np.uint8) for part in found]).view(CORRESPONDENCE)
-        bounds = np.cumsum([0, *map(len, found)])
+        bounds = np.array([0, *accumulate(map(len, found))])
         pose, hessian, moved = _solve(rows, bounds, traits, reach, pose, shift, *prior, residuals)
-    information, covariance = _uncertainty(hessian, prior.information)
     named = {term.name: Residual(*row) for term, row in zip(terms, residuals.tolist())}
-    return Registration(pose, information, covariance, named)
+    return Registration(pose, named, hessian, prior.information)
 
 
 @lean
@@ -234,13 +254,3 @@ def _eliminate(system: np.ndarray) -> None:
         for k in range(len(system)):
             for j in range(len(system), i - 1, -1):
                 system[k, j] -= system[k, i] * system[i, j] * (k != i)
-
-
-def _uncertainty(hessian: np.ndarray, prior_information: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The pose's information, with the colour shift marginalised, and its covariance under the prior."""
-    information = hessian[:6, :6] - hessian[:6, 6:] @ np.linalg.solve(hessian[6:, 6:], hessian[6:, :6])
-    # Taking the noise out can leave negative eigenvalues, which are compared in the prior's units.
-    units = np.sqrt(np.outer(prior_information.diagonal(), prior_information.diagonal()))
-    values, vectors = np.linalg.eigh(information / units)
-    information = (vectors * values.clip(0)) @ vectors.T * units
-    return information, np.linalg.inv(information + prior_information)

@@ -105,15 +105,17 @@ def find_patches(mask: np.ndarray, view: View, pyramid: Pyramid, pose: np.ndarra
 
 @kernel
 def _grey(rgb: np.ndarray, left: int, top: int, width: int, height: int, factor: int) -> np.ndarray:
-    grey, taps = np.zeros((height, width), np.float32), min(factor, 2)
+    """A reduced pixel takes red and green from one point on its diagonal, and green and blue from another."""
+    grey, near, far = np.empty((height, width), np.float32), factor // 4, 3 * factor // 4
     for row in range(height):
-        for tap in range(taps * taps):
-            down, across = (2 * (tap // 2) + 1) * factor // (2 * taps), (2 * (tap % 2) + 1) * factor // (2 * taps)
-            source, target = rgb[top + row * factor + down, left + across :], grey[row]
-            for column in range(width):
-                at = np.uint64(column * factor)
-                level = np.int32(source[at, 0]) + 2 * np.int32(source[at, 1]) + np.int32(source[at, 2])
-                target[column] += np.float32(level) * np.float32(0.25 / (taps * taps))
+        upper, lower = rgb[top + row * factor + near, left + near :], rgb[top + row * factor + far, left + far :]
+        for column in range(width):
+            at = np.uint64(column * factor)
+            first, second = (
+                np.int32(upper[at, 0]) + np.int32(upper[at, 1]),
+                np.int32(lower[at, 1]) + np.int32(lower[at, 2]),
+            )
+            grey[row, column] = np.float32(first + second) * np.float32(0.25)
     return grey
 
 

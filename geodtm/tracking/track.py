@@ -31,6 +31,7 @@ class Track:
         target: the last trusted pose, in the stages' frame: that of the first box, with any symmetry about y.
         model: what has been learnt of the object, in that frame; None if the pipeline keeps none.
         memory: the network's history; None if the pipeline has no network.
+        idle_frames: for how many frames the network has left it out, the present one included.
         motion, refinement: the states of those stages.
     """
 
@@ -53,7 +54,7 @@ class Track:
                     "The start box holds too few points to track. Start where more of the object shows."
                 )
             target = first.before
-        self.target, self.mask = target, mask
+        self.target, self.mask, self.idle_frames = target, mask, 0
         self.motion = pipeline.motion.start(frame, target)
         self.refinement = pipeline.refinement.start(frame, self._observation(first, target, 1.0), self.rng)
         self.model = pipeline.refinement.model(self.refinement)
@@ -67,6 +68,10 @@ class Track:
     def boxed(self) -> Target:
         """`target` with today's box."""
         return self._boxed(self.target)
+
+    @property
+    def may_idle(self) -> bool:
+        return self._refined.resting and self.memory is not None
 
     def predict(self, frame: Frame, mask: np.ndarray | None) -> Target | None:
         """Where the network should look; None if the mask says that the object is hidden."""
@@ -95,7 +100,8 @@ class Track:
             return None
         final = target.at(nearest_rigid(refined.pose))
         self.target = final if self._refined.present else self.target
-        return self._boxed(final) if self._refined.present or loop.admit == "always" else None
+        admitted = (self._refined.present or loop.admit == "always") and not self.idle_frames
+        return self._boxed(final) if admitted else None
 
     def anchor(self) -> Anchor | None:
         """The model's keyframe for the oldest place of a history of keyframes."""
@@ -124,7 +130,7 @@ class Track:
 
     def correct(self, frame: Frame, time: float, pose: np.ndarray | None, mask: np.ndarray | None) -> Estimate:
         """Go on from the object's `pose`, or from wherever the object fits in `mask`."""
-        self.mask, refinement = mask, self.pipeline.refinement
+        self.mask, self.idle_frames, refinement = mask, 0, self.pipeline.refinement
         if pose is not None:
             target = self.target.at(pose @ self.object_frame.object_from_target)
         else:
@@ -164,7 +170,7 @@ class Track:
 
     def _observation(self, seen: Pass | StoredFrame | None, target: Target, confidence: float) -> Observation:
         if seen is None or seen.object_probability is None:
-            return Observation(target, confidence, mask=self.mask)
+            return Observation(target, confidence, mask=self.mask, idle=self.idle_frames > 0)
         return Observation(target, confidence, seen.points, seen.object_probability, self.mask)
 
     def _keep_with_keyframe(self, stored: StoredFrame | None) -> None:

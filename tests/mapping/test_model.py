@@ -54,7 +54,7 @@ def test_later_views_outweigh_a_bent_first_one(model):
 
 
 def test_a_finger_of_the_objects_colour_does_not_join_where_space_was_empty(model):
-    body, tip = (cuboid(SIZE * (1, 1, 0.4)), POSE, RED), POSE @ pose_from(translation=[0, 0, -0.037])
+    body, tip = (cuboid(SIZE * (1, 1, 0.1)), POSE, RED), POSE @ pose_from(translation=[0, 0, -0.037])
     learn(model, picture(body), POSE)
     for _ in range(10):
         learn(model, picture(body, (cuboid([0.05, 0.03, 0.006]), tip, RED)), POSE)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from pictures import POSE, SIZE, SKIN, pattern, picture
+from scipy.linalg import block_diag
 from support import AWKWARD_CAMERA, box_distance, errors, random_pose
 
 from geodtm import Frame
@@ -82,7 +83,9 @@ def test_rest_takes_out_jitter_and_gives_way_to_motion():
     rest, misses = Rest(POSE, np.eye(4)), []
     for x in [0] * 20 + [0.015, 0.03, 0.045] + [0.045] * 5:
         true = pose_from(translation=[x, 0, 0]) @ POSE
-        found = Registration(true @ random_pose(rng, 0.015, 0.0005), np.linalg.inv(covariance), covariance, {})
+        found = Registration(
+            true @ random_pose(rng, 0.015, 0.0005), {}, block_diag(np.linalg.inv(covariance), np.eye(2)), np.eye(6)
+        )
         misses.append((*errors(rest.steadied(found, 1, np.eye(4)), true), rest.believed))
     degrees, centimetres, believed = np.array(misses).T
     assert degrees[:20].max() < 0.3 and centimetres.max() < 0.2

@@ -61,9 +61,10 @@ def test_objects_have_their_place_and_velocity_in_the_world(scene, frames, known
     assert errors(between[1:], between[:-1])[0].mean() < 0.2
 
 
-def test_objects_come_and_go_and_share_one_network_call(scene, frames, monkeypatch):
+def test_objects_come_and_go_and_share_one_network_call_in_which_those_at_rest_take_turns(scene, frames, monkeypatch):
     batches, step = [], scene.pipeline.rollout._step
     add(scene, "still", frames)
+    add(scene, "other", frames)
     for at in range(1, 12):
         if at == 6:
             monkeypatch.setattr(
@@ -73,7 +74,9 @@ def test_objects_come_and_go_and_share_one_network_call(scene, frames, monkeypat
         if at == 3:
             add(scene, "slid", frames, 3)
         if at == 8:
+            assert {track.idle_frames for track in scene.tracks.values()} == {0, 1}
             scene.remove("still")
+            scene.remove("other")
     assert batches == [2, 2, 2, 1, 1, 1] and list(estimates) == ["slid"]
     assert np.less(errors(estimates["slid"].world_from_object, CAMERAS[0] @ PLACES["slid"][-1]), [1.5, 0.5]).all()
 

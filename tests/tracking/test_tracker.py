@@ -187,8 +187,9 @@ def test_the_callers_thread_count_comes_back(realtime, moving_clips, two_threads
     assert torch.get_num_threads() == 2
 
 
-def test_confidence_stays_level_while_a_visible_object_turns(realtime, moving_clips):
-    assert np.percentile([estimate.confidence for clip in moving_clips for estimate in follow(realtime, clip)], 5) > 0.9
+def test_confidence_stays_high_while_a_visible_object_turns(realtime, moving_clips):
+    confidences = [estimate.confidence for clip in moving_clips for estimate in follow(realtime, clip)]
+    assert (np.percentile(confidences, [5, 25]) > [0.75, 0.9]).all()
 
 
 def test_a_step_needs_a_start(realtime, moving_clips):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 RIGHT_DEG, RIGHT_CM = 15, 10  # the confidence is the chance that the pose is within these
-_MOST_DRIFT_DEG = 15
+_USUAL_DEG, _MOST_DEG = 1.5, 8
 
 
 class Cues(NamedTuple):
@@ -17,7 +17,7 @@ class Cues(NamedTuple):
 
     constant: float
     drift: float  # the largest standard deviation of the keyframe's rotation, in degrees
-    looseness: float  # log(1 + the same of the pose against that keyframe)
+    looseness: float  # the same of the pose against that keyframe, beyond what any small object shows
     unexplained: float  # the evidence that is missing, as a share of what is usually found
     contradicted: float  # the share of the surface that is seen through
 
@@ -26,8 +26,8 @@ class Cues(NamedTuple):
         """From the covariances of the keyframe, and of the pose against it."""
         rotations = np.s_[3 :: 1 + symmetric]  # the spin of a symmetric object, about y, is no error
         variances = np.linalg.eigvalsh([keyframe[rotations, rotations], local[rotations, rotations]])[:, -1]
-        drift, looseness = np.degrees(np.sqrt(variances.clip(0))).tolist()
-        return cls(1.0, min(drift, _MOST_DRIFT_DEG), math.log1p(looseness), max(0.0, 1 - likeness), contradicted)
+        drift, looseness = (np.degrees(np.sqrt(variances.clip(0))) - (0, _USUAL_DEG)).clip(0, _MOST_DEG).tolist()
+        return cls(1.0, drift, looseness, max(0.0, 1 - likeness), contradicted)
 
     def probability(self, weights: Sequence[float]) -> float:
         return (1 + math.tanh(sum(weight * cue for weight, cue in zip(weights, self)) / 2)) / 2

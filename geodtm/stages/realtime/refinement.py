@@ -15,6 +15,7 @@ from geodtm.geometry.boxes import Box
 from geodtm.geometry.twists import diagonal_covariance, twist_between
 from geodtm.mapping import MappingSettings, ObjectModel, RegistrationSettings
 from geodtm.mapping.alignment import WIDE, Alignment
+from geodtm.mapping.keyframes import bearing
 from geodtm.mapping.segmentation import Labels
 from geodtm.records import Frame
 from geodtm.registration.colour import Exposure
@@ -30,7 +31,7 @@ from geodtm.starting import EmptyStartError
 
 _FEWEST_SURFELS = 30
 _ANY_POSE = np.eye(6)  # information that bounds a lost object's covariance at a metre and a radian
-_SAME_VIEW = 0.02  # radians and box diagonals
+_SAME_VIEW = 0.02  # radians
 _LEARN_EVERY = 3  # frames, of an object at rest in the same view
 _UNSEEN_MOTION = 0.003  # radians and box diagonals a frame, by which even an object that seems still may move
 _GIVEN_POSE_ERROR = 0.02  # radians and box diagonals
@@ -107,18 +108,15 @@ class SurfaceRefinement(Refinement):
         unseen = _UNSEEN_MOTION + math.hypot(shift / state.model.box.diagonal, angle)
         motion = diagonal_covariance(unseen * state.model.box.diagonal, unseen)
         state.covariance = filtered(state.covariance, motion, best.registration.information)
-        return self._judged(best, pose, observation, state)
+        return self._judged(best, pose, observation, state)._replace(resting=state.rest.believed)
 
     def update(self, frame: Frame, observation: Observation, state: _State) -> None:
         assert state.hypothesis is not None
         (alignment, surprise, *_), state.hypothesis, state.pose = state.hypothesis, None, observation.target.pose
         state.presence.learn(alignment, surprise)
-        latest, state.skipped = state.model.latest, state.skipped + 1
-        # The same view again would teach nothing, and would only confirm its own errors.
-        if latest is not None and state.rest.believed and state.skipped < _LEARN_EVERY:
-            change = twist_between(latest.pose, state.pose) / ([state.model.box.diagonal] * 3 + [1] * 3)
-            if np.abs(change).max() < _SAME_VIEW:
-                return
+        state.skipped += 1
+        if observation.idle or (state.rest.believed and state.skipped < _LEARN_EVERY and _is_same_view(state)):
+            return
         state.skipped = 0
         state.model.learn(alignment.window, state.pose, _labels(observation), state.covariance)
 
@@ -159,6 +157,12 @@ class SurfaceRefinement(Refinement):
         evidence = state.presence.likeness(alignment), alignment.fit.contradicted
         state.cues = Cues.of(keyframe, state.covariance, symmetric, *evidence)
         return Refined(pose, state.cues.probability(self.calibration), keyframe + state.covariance)
+
+
+def _is_same_view(state: _State) -> bool:
+    """As the model last learnt from. It would teach nothing, and would only confirm its own errors."""
+    latest = state.model.latest
+    return latest is not None and math.dist(bearing(latest.pose), bearing(state.pose)) < _SAME_VIEW
 
 
 def _labels(observation: Observation) -> Labels | None:

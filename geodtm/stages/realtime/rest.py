@@ -14,7 +14,7 @@ _ODOMETRY_NOISE = (0.001, 0.003)  # metres and radians, of a camera that stands 
 # Errors as shares of the translation and the rotation that the camera's motion causes in a frame.
 _ODOMETRY_ERROR = (0.25, 0.06)
 _BLUR_ERROR = (0.1, 0.5)  # of the object's own registration, from blur and a rolling shutter
-_FADE = 0.8  # a frame, of the camera's remembered motion
+_FADE = 0.8  # a frame, of the camera's remembered motion and of the object's creep
 
 
 class Rest:
@@ -23,6 +23,7 @@ class Rest:
     def __init__(self, pose: np.ndarray, camera_from_world: np.ndarray | None) -> None:
         self._place = None if camera_from_world is None else inverse(camera_from_world) @ pose
         self._previous, self._frames, self._carried = pose, _FRAMES_TO_BELIEVE, np.zeros(2)
+        self._creep = np.zeros(3)
 
     @property
     def believed(self) -> bool:
@@ -46,10 +47,16 @@ class Rest:
             gap = twist_between(expected, found.pose)
             information = found.information * min(max(likeness, 0.3), 1) ** 4
             weighted = np.linalg.solve(np.eye(6) + information @ (odometry + blur), information @ gap)
+            correction = odometry @ weighted
+            # Odometry's errors cancel out over frames, whereas the corrections of a moving object add up.
+            self._creep = _FADE * self._creep + correction[:3]
+            creep = self._creep @ self._creep * (1 - _FADE**2) / odometry[0, 0]
             # The longer it has rested, the more it takes to believe that it has begun to move.
             gate = _GATE * (1 + min(self._frames / _LONG_REST, 2))
-            self._frames = self._frames + 1 if gap @ weighted < gate else 0
+            self._frames = self._frames + 1 if max(gap @ weighted, creep) < gate else 0
+            # Once it has stopped, the way that it came must not count against it.
+            self._creep *= min(1, np.sqrt(gate / (creep + 1e-9)))
             if self.believed:
-                pose = moved_by(expected, odometry @ weighted)
+                pose = moved_by(expected, correction)
         self._place, self._previous = inverse(camera_from_world) @ pose, pose
         return pose
