@@ -5,7 +5,6 @@
 Fit on `val`, copy the weights into pipelines/refinement/surface.yaml, and judge on `test`.
 """
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Optional
 
@@ -28,12 +27,7 @@ def observed(tracker: geodtm.Tracker, clips: list[Sequence]) -> tuple[np.ndarray
     """Of each frame that is reported as tracked: the cues, the confidence, and whether the pose is right."""
     rows = []
     for clip in clips:
-        starts = start_frames(clip, None)
-        # Users often give no axis for a round object, whose spin then counts.
-        starts += [
-            (replace(truth, symmetry_axis=None), first) for truth, first in starts if truth.symmetry_axis is not None
-        ]
-        for truth, first in starts:
+        for truth, first in start_frames(clip, None):
             tracker.start(
                 clip.frame(first), pose=truth.poses[first], size=truth.size, symmetry_axis=truth.symmetry_axis
             )

@@ -60,9 +60,9 @@ def object_probability(
     for row in range(len(odds)):
         for column in range(odds.shape[1]):
             colour = min(max(colour_odds[row, column], -_COLOUR_ODDS), _COLOUR_ODDS)
-            summed[row, column] = (
-                odds[row, column] + colour + _MODEL_ODDS * min(max(covered[row, column] / CONFIRMED, 0), 1)
-            )
+            model = _MODEL_ODDS * min(max(covered[row, column] / CONFIRMED, 0), 1)
+            # The limit keeps a cell from outvoting its neighbours.
+            summed[row, column] = min(max(odds[row, column] + colour + model, -_LABEL_ODDS), _LABEL_ODDS)
     for row in range(1, len(odds) - 1):
         for column in range(1, odds.shape[1] - 1):
             if outside[row, column] <= 0 and normals[row, column, 2] != 0:

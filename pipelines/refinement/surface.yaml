@@ -37,6 +37,5 @@ presence: # each for the expected pose in an unbroken track, and for any pose at
 calibration: # the confidence's logit; tools/calibrate.py fits it
   constant: 3.98
   drift: -0.98
-  looseness: -0.67
   unexplained: -6.09
   contradicted: -8.69

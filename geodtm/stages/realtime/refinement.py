@@ -21,7 +21,7 @@ from geodtm.records import Frame
 from geodtm.registration.colour import Exposure
 from geodtm.registration.fit import continued_share
 from geodtm.stages.base import Refinement
-from geodtm.stages.realtime.confidence import Cues, filtered
+from geodtm.stages.realtime.confidence import Cues, chance_of_no_slip, filtered
 from geodtm.stages.realtime.hypotheses import Hypotheses, Hypothesis
 from geodtm.stages.realtime.presence import Presence
 from geodtm.stages.realtime.rest import Rest
@@ -155,8 +155,9 @@ class SurfaceRefinement(Refinement):
     def _judged(self, alignment: Alignment, pose: np.ndarray, observation: Observation, state: _State) -> Refined:
         keyframe, symmetric = state.model.keyframes_for(pose)[0].covariance, observation.target.symmetric
         evidence = state.presence.likeness(alignment), alignment.fit.contradicted
-        state.cues = Cues.of(keyframe, state.covariance, symmetric, *evidence)
-        return Refined(pose, state.cues.probability(self.calibration), keyframe + state.covariance)
+        state.cues = Cues.of(keyframe, symmetric, *evidence)
+        confidence = state.cues.probability(self.calibration) * chance_of_no_slip(state.covariance, symmetric)
+        return Refined(pose, confidence, keyframe + state.covariance)
 
 
 def _is_same_view(state: _State) -> bool:
