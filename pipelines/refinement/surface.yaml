@@ -31,6 +31,7 @@ hypotheses:
 
 presence: # each for the expected pose in an unbroken track, and for any pose at all
   matched: [0.1, 0.4] # the share of the surface
+  score: [0.0, 0.36] # the share of all the evidence, hidden or not
   likeness: [0.45, 0.82] # the evidence that is found, against what is usual for this object
   weakest_term: [0.15, 0.5] # the same, for the worst of surface, outline and texture
 

@@ -15,6 +15,7 @@ _LEAST_RATE = 0.03  # of the running means
 _EXPECTED, _ANYWHERE = 2.5, 14.5  # standard deviations of a frame's motion
 _DOUBT_A_FRAME, _MOST_DOUBT = 0.15, 0.5  # how far a loss moves the standard towards that for any pose
 _DOUBT_MEMORY = 0.7
+_COLOUR_COST = 0.4  # likeness for a surface that is all discoloured, at the most doubt
 _AS_USUAL = 0.92  # of the usual likeness
 
 
@@ -28,7 +29,7 @@ class Presence:
 
     def __init__(self, settings: PresenceSettings, continued: float) -> None:
         self.recent_score, self.frames_lost, self._doubt = 0.8, 0, 0.0
-        self._standards = np.array([settings.matched, settings.likeness, settings.weakest_term])
+        self._standards = np.array([settings.matched, settings.score, settings.likeness, settings.weakest_term])
         self._agreement, self._likeness, self._continued, self._frames = _IN_MOTION, 1.0, continued, 0
 
     def likeness(self, alignment: Alignment) -> float:
@@ -44,12 +45,16 @@ class Presence:
         Part of an object fits in many places, so a surprising pose needs more evidence, and the support of every term.
         """
         doubt = self._doubt_of(surprise)
-        needed = self._standards[:, 0] * (1 - doubt) + self._standards[:, 1] * (doubt, doubt * self._likeness, doubt)
+        needed = (
+            self._standards[:, 0] * (1 - doubt) + self._standards[:, 1] * np.array([1, 1, self._likeness, 1]) * doubt
+        )
         each = (alignment.found + _PSEUDO_EVIDENCE * self._agreement) / (alignment.sought + _PSEUDO_EVIDENCE)
         weakest, likeness = (each / self._agreement + _TEXTURE_SLACK).min(), self.likeness(alignment)
+        # A look-alike of the same shape differs mostly in colour.
+        likeness -= _COLOUR_COST * doubt * alignment.fit.discoloured / (alignment.fit.matched + 0.05)
         # A new background can spoil the outline, which does not matter if the rest makes up for it.
         weakest = np.inf if likeness > _AS_USUAL * self._likeness else weakest
-        return bool((needed < (alignment.fit.matched, likeness, weakest)).all())
+        return bool((needed < (alignment.fit.matched, alignment.score, likeness, weakest)).all())
 
     def miss(self) -> None:
         self.frames_lost += 1

@@ -13,7 +13,7 @@ _FRAMES_TO_BELIEVE, _LONG_REST = 3, 15
 _ODOMETRY_NOISE = (0.001, 0.003)  # metres and radians, of a camera that stands still
 # Errors as shares of the translation and the rotation that the camera's motion causes in a frame.
 _ODOMETRY_ERROR = (0.25, 0.06)
-_BLUR_ERROR = (0.1, 0.5)  # of the object's own registration, from blur and a rolling shutter
+_BLUR_ERROR = (0.1, 0.27)  # of the object's own registration, from blur and a rolling shutter
 _FADE = 0.8  # a frame, of the camera's remembered motion and of the object's creep
 
 

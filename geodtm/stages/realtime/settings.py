@@ -24,5 +24,6 @@ class PresenceSettings(Settings):
     """Each is a pair: for the expected pose in an unbroken track, and for any pose at all."""
 
     matched: tuple[Share, Share]
+    score: tuple[Share, Share]
     likeness: tuple[Share, Share]
     weakest_term: tuple[Share, Share]
