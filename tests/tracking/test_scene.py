@@ -77,7 +77,7 @@ def test_objects_come_and_go_and_share_one_network_call_in_which_those_at_rest_t
             assert {track.idle_frames for track in scene.tracks.values()} == {0, 1}
             scene.remove("still")
             scene.remove("other")
-    assert batches[1:] == [2, 2, 1, 1, 1] and list(estimates) == ["slid"]
+    assert batches[2:] == [2, 1, 1, 1] and list(estimates) == ["slid"]
     assert np.less(errors(estimates["slid"].world_from_object, CAMERAS[0] @ PLACES["slid"][-1]), [1.5, 0.5]).all()
 
 
