@@ -171,7 +171,10 @@ def test_live_tracking_takes_the_newest_frames_until_the_camera_is_unplugged(tmp
     assert camera.start.call_count == camera.stop.call_count == 1
 
 
-def test_ctrl_c_stops_the_camera_and_finishes_the_results(tmp_path, cli, camera, monkeypatch):
+def test_ctrl_c_stops_the_camera_and_finishes_the_results(tmp_path, cli, camera, monkeypatch, request):
+    # A background job inherits SIGINT as ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     write = TrackWriter.write
 
     def interrupted(writer, name, *rest):
