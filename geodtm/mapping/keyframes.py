@@ -9,6 +9,7 @@ import numpy as np
 from scipy.ndimage import minimum_filter
 
 from geodtm.geometry.poses import inverse
+from geodtm.mapping.snapshot import Snapshot
 from geodtm.mapping.surfels import move
 
 
@@ -27,6 +28,7 @@ class Keyframe(Features):
     area: int  # cells that showed the object
     free_depth: np.ndarray  # (H, W): space nearer than this was empty
     intrinsics: np.ndarray  # of that grid
+    snapshot: Snapshot | None = None  # None for a view of a given mesh
     covariance: np.ndarray = field(default_factory=lambda: np.zeros((6, 6)))  # of its pose, against the first keyframe
     encoded: Any = None  # what the network stored of it
 

@@ -16,6 +16,7 @@ from geodtm.mapping.keyframes import Features, Keyframe, bearing, free_depth
 from geodtm.mapping.pose_graph import PoseGraph
 from geodtm.mapping.segmentation import Labels, colour_samples, object_probability, prior_odds
 from geodtm.mapping.settings import MappingSettings, RegistrationSettings
+from geodtm.mapping.snapshot import snapshot_of
 from geodtm.mapping.surfels import CONFIRMED, coverage, fuse, joined, move_with_keyframes, surfels_of
 from geodtm.mapping.window import CELLS, RADIUS, Window
 from geodtm.records import Frame
@@ -96,7 +97,8 @@ class ObjectModel:
         if is_keyframe := len(self.keyframes) < settings.max_keyframes and (known or self._is_novel(pose, area)):
             own = surfels_of(view, mask, pose, weight=CONFIRMED)
             own, free = own[:: 1 + len(own) // _KEYFRAME_SURFELS].copy(), free_depth(view.points[..., 2])
-            self.latest = Keyframe(pose, contour, patches, own, area, free, view.intrinsics)
+            snapshot = snapshot_of(window, probability)
+            self.latest = Keyframe(pose, contour, patches, own, area, free, view.intrinsics, snapshot)
             self._add_keyframe(self.latest, window, covariance, known)
             pose = self.latest.pose
         kept = fuse(self.surfels, view, probability, pose, settings.max_surfel_weight)
