@@ -11,6 +11,7 @@ dependencies:
   - numpy>=1.26
   - numba>=0.60
   - scipy>=1.13
+  - scikit-image>=0.24
   - pillow>=11.3
   - matplotlib-base>=3.9
   - hydra-core>=1.3.2,<1.4
