@@ -17,12 +17,11 @@ from geodtm.view import depth_noise
 # The most that each cue counts, in log odds.
 _LABEL_ODDS, _COLOUR_ODDS, _MODEL_ODDS, _EMPTY_ODDS = 4, 3.0, 1.5, 3.0
 _MASK_ODDS = 6.0
+_FOREIGN = -1.5  # log odds apart from colour, below which a cell in the box is something else
 _UNLABELLED = 0.85  # the object probability of a point in the box, where there is no network
 _EMPTY_MARGIN = 1.5  # cells, beside the sensor's noise
-_CLEAR, _NEAR = (
-    0.02,
-    0.35,
-)  # box diagonals beyond the box: from where a cell is no part of it, and up to where it is near
+# Box diagonals beyond the box: from where a cell is no part of it, and up to where it is near.
+_CLEAR, _NEAR = 0.02, 0.35
 
 
 class Labels(NamedTuple):
@@ -70,7 +69,9 @@ def object_probability(
                 for r, c in ((row - 1, column), (row + 1, column), (row, column - 1), (row, column + 1)):
                     if outside[r, c] <= 0:
                         total, count = total + summed[r, c], count + 1
-                probability[row, column] = 1 / (1 + np.exp(-total / count))
+                # Neighbours may fill a gap in the cues, but not overrule a cell that is known to be foreign.
+                mean = min(total / count, summed[row, column]) if odds[row, column] < _FOREIGN else total / count
+                probability[row, column] = 1 / (1 + np.exp(-mean))
     return probability
 
 
@@ -89,7 +90,7 @@ def colour_samples(probability: np.ndarray, odds: np.ndarray, outside: np.ndarra
                 for r in (row - 2, row, row + 2):
                     for c in (column - 2, column, column + 2):
                         apart = max(apart, probability[r, c])
-                foreign = gap > _CLEAR or (gap <= 0 and odds[row, column] < -1.5)
+                foreign = gap > _CLEAR or (gap <= 0 and odds[row, column] < _FOREIGN)
                 weights[1, row, column] = (foreign or np.isnan(gap)) * (1 if apart < 0.5 else 0.5 * foreign)
                 weights[2, row, column] = foreign and gap < _NEAR
                 weights[3, row, column] = probability[row, column] < 0.3 and not 0 <= covered[row, column] < CONFIRMED

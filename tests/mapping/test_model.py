@@ -53,7 +53,6 @@ def test_later_views_outweigh_a_bent_first_one(model):
     assert off_surface(model).mean() < before / 3
 
 
-@pytest.mark.xfail(strict=True, reason="Smoothing over neighbours lets some cells in seen-empty space join.")
 def test_a_finger_of_the_objects_colour_does_not_join_where_space_was_empty(model):
     body, tip = (cuboid(SIZE * (1, 1, 0.1)), POSE, RED), POSE @ pose_from(translation=[0, 0, -0.037])
     learn(model, picture(body), POSE)
