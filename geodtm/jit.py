@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import ctypes
 import dis
+import gc
 import hashlib
 import inspect
 import logging
@@ -34,7 +35,7 @@ def _compiled(function: Callable, **options: Any) -> Any:
     Numba finds a cached kernel by name, and notices edits to its own file alone. So the name is given a digest of the
     options and of everything else that gets compiled in.
     """
-    options = {"nogil": True, "error_model": "numpy", **options}
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
     ingredients = [options, *_ingredients(function, function.__module__.partition(".")[0], set())]
     copy = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, function.__closure__)
     copy.__qualname__ = f"{function.__qualname__}_{hashlib.sha256(repr(ingredients).encode()).hexdigest()[:12]}"
@@ -165,18 +166,27 @@ class Divisible:
                 torch.set_num_threads(torch_threads)
 
 
-class _Notice(event.Listener):
-    """Explains the wait, once a process. Loading from the cache is no such event."""
+class _Compiling(event.Listener):
+    """Explains the wait, once a process, and shortens it. Loading from the cache is no such event."""
 
-    given = False
+    explained = False
+    outermost: Any = None  # the kernel for whose compilation the garbage collector rests
 
     def on_start(self, compiling: Any) -> None:
-        if not self.given and compiling.data["dispatcher"].py_func.__module__.startswith("geodtm."):
-            self.given = True
+        if not compiling.data["dispatcher"].py_func.__module__.startswith("geodtm."):
+            return
+        if not self.explained:
+            self.explained = True
             logging.getLogger("geodtm").warning("Compiling geodtm's kernels. This happens once, and may take a minute.")
+        # Numba makes so many objects that the collector would walk all of torch's again and again.
+        if gc.isenabled():
+            self.outermost = compiling.data
+            gc.disable()
 
     def on_end(self, compiling: Any) -> None:
-        pass
+        if compiling.data is self.outermost:
+            self.outermost = None
+            gc.enable()
 
 
-event.register("numba:compile", _Notice())
+event.register("numba:compile", _Compiling())

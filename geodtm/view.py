@@ -9,7 +9,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from geodtm.geometry.cameras import back_project, ball_window, project, window_intrinsics
-from geodtm.jit import inlined, kernel, lean
+from geodtm.jit import kernel, lean
 from geodtm.records import Frame
 
 _MAX_DEPTH = 1000.0
@@ -105,7 +105,7 @@ def _resample(
     return pixels, mean_depth, colours
 
 
-@inlined
+@lean
 def _tangent(points: np.ndarray, row: int, column: int, down: int, across: int, slope: float, noise: float) -> tuple:
     """The summed offsets to up to two neighbours on each side that continue the surface."""
     x = y = z = np.float32(0)

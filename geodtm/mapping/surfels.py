@@ -28,7 +28,8 @@ _SAME_SURFACE = 2.0  # cells, beside the sensor's noise
 
 def surfels_of(view: View, chosen: np.ndarray, pose: np.ndarray, keyframe: int = 0, weight: float = 1.0) -> np.ndarray:
     """A surfel in the model's frame for each `chosen` cell (H, W) that has a normal."""
-    return _surfels_of(view.points, view.normals, view.colours, chosen, pose, keyframe, weight)
+    surfels = np.empty(np.count_nonzero(chosen), SURFEL)
+    return surfels[: _fill(view.points, view.normals, view.colours, chosen, pose, keyframe, weight, surfels)]
 
 
 def coverage(surfels: np.ndarray, view: View, pose: np.ndarray) -> np.ndarray:
@@ -67,8 +68,8 @@ def move_with_keyframes(surfels: np.ndarray, motions: np.ndarray) -> None:
         store(surfels[at]["normal"], rotated(motion, load(surfels[at]["normal"])))
 
 
-@kernel
-def _surfels_of(
+@lean
+def _fill(
     points: np.ndarray,
     normals: np.ndarray,
     colours: np.ndarray,
@@ -76,8 +77,9 @@ def _surfels_of(
     pose: np.ndarray,
     keyframe: int,
     weight: float,
-) -> np.ndarray:
-    surfels, count = np.empty(np.count_nonzero(chosen), SURFEL), 0
+    surfels: np.ndarray,
+) -> int:
+    count = 0
     for row in range(len(chosen)):
         for column in range(chosen.shape[1]):
             if chosen[row, column] and dot(load(normals[row, column]), normalised(load(points[row, column]))) < -_STEEP:
@@ -86,7 +88,7 @@ def _surfels_of(
                 store(surfels[count]["colour"], load(colours[row, column]))
                 surfels[count]["weight"], surfels[count]["keyframe"] = weight, keyframe
                 count += 1
-    return surfels[:count]
+    return count
 
 
 @lean

@@ -84,14 +84,20 @@ def _collect(squared: np.ndarray, padded: int, bound: np.float32, found: np.ndar
     return count
 
 
-@kernel
+@lean
+def _extent(query: np.ndarray, order: np.ndarray, axis: int) -> tuple[np.float32, np.float32]:
+    """The middle and the width of the queries along an axis."""
+    low = high = query[order[0], axis]
+    for row in order:
+        low, high = min(low, query[row, axis]), max(high, query[row, axis])
+    return (low + high) / np.float32(2), high - low
+
+
+@lean
 def _split(query: np.ndarray, order: np.ndarray) -> tuple[tuple, float, int]:
     """Reorder the queries into two halves of their box; return its centre, their radius and the first half's size."""
-    low, high = query[order[0]].copy(), query[order[0]].copy()
-    for row in order:
-        for axis in range(3):
-            low[axis], high[axis] = min(low[axis], query[row, axis]), max(high[axis], query[row, axis])
-    centre, widest = (low + high) / np.float32(2), np.argmax(high - low)
+    x, y, z = _extent(query, order, np.int64(0)), _extent(query, order, np.int64(1)), _extent(query, order, np.int64(2))
+    centre, widest = (x[0], y[0], z[0]), 0 if x[1] >= max(y[1], z[1]) else 1 + (z[1] > y[1])
     radius, first_half = 0.0, 0
     for at in range(len(order)):
         row = order[at]
@@ -99,7 +105,7 @@ def _split(query: np.ndarray, order: np.ndarray) -> tuple[tuple, float, int]:
         radius = max(radius, dx * dx + dy * dy + dz * dz)
         order[at], order[first_half] = order[first_half], row
         first_half += query[row, widest] < centre[widest]
-    return (centre[0], centre[1], centre[2]), np.sqrt(radius), first_half
+    return centre, np.sqrt(radius), first_half
 
 
 @lean

@@ -37,18 +37,12 @@ def _sampled(rgb: np.ndarray) -> np.ndarray:
     return samples
 
 
-@kernel
 def _median_ratios(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     """Whatever moves makes as many places darker as brighter, so the median ratio is the camera's doing."""
-    ratios, usable = np.ones(3), np.empty(before.shape[1])
-    for channel in range(3):
-        count = 0
-        for old, new in zip(before[channel], after[channel]):
-            usable[count] = old / new
-            count += _USABLE_LEVELS[0] < min(old, new) and max(old, new) < _USABLE_LEVELS[1]
-        if count > len(usable) // 8:
-            ratios[channel] = np.median(usable[:count])
-    return ratios
+    usable = (np.minimum(before, after) > _USABLE_LEVELS[0]) & (np.maximum(before, after) < _USABLE_LEVELS[1])
+    ratios, counts = np.divide(before, after, out=np.full_like(before, np.inf), where=usable), usable.sum(axis=1)
+    ratios.sort()
+    return np.where(counts > before.shape[1] // 8, ratios[(0, 1, 2), counts // 2], 1)
 
 
 @lean

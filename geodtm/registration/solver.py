@@ -137,7 +137,8 @@ def _solve(
     jacobian, weights, errors = columns[:9], np.empty(len(rows), np.float32), np.empty(len(rows), np.float32)
     system, hessian, pull = np.empty((8, 9)), np.empty((8, 8)), twist_between(pose, prior_pose)
     for iteration in range(_REWEIGHTINGS):
-        errors[:] = jacobian[8]
+        for at in range(len(errors)):
+            errors[at] = jacobian[8, at]
         for k in range(8):
             for at in range(len(errors)):
                 errors[at] -= step[k] * jacobian[k, at]
@@ -160,7 +161,8 @@ def _solve(
                 system[i, j] += prior_information[i, j]
                 system[i, 8] += prior_information[i, j] * pull[j]
         _eliminate(system)
-        step[:] = system[:, 8]
+        for k in range(8):
+            step[k] = system[k, 8]
     shift[0], shift[1] = shift[0] + step[6], shift[1] + step[7]
     for term in range(len(traits)):
         part = slice(bounds[term], bounds[term + 1])

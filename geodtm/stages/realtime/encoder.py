@@ -68,7 +68,7 @@ class LightEncoder(Encoder):
         hue = (own_colour[:, :, 0] - brightness) / (brightness + 0.15) + 0.2 * brightness
         alike = self.ops.nearest(hue, hue, self.neighbours)
         evenly = alike.mean_weights()
-        alike_outside = self.ops.weighted_sum(outside.clamp(-0.5, 1), alike.index, evenly)
+        alike_outside = self.ops.weighted_sum(outside.clamp(-0.5, 1.0), alike.index, evenly)
         geometry = [relief, 3 * place, beyond_box, outside, 3 * alike_outside, normals, facing, 4 * outward]
 
         rgb_features, shape = self.colour(colours), self.shape(torch.cat(geometry, 2))
