@@ -232,8 +232,11 @@ def evaluate(
     out: Out,
     overrides: Overrides = None,
     pipeline: Annotated[Optional[str], Option(help="A name, YAML file or run; {category} stands for each one.")] = None,
-    poses: Annotated[Optional[Path], Option(help="Score the files POSES/SEQUENCE/OBJECT/FRAME.txt instead.")] = None,
-    protocol: Annotated[str, Option(help="exact, masks, six_pack or captra.")] = "exact",
+    poses: Annotated[
+        Optional[Path], Option(help="Instead, score POSES/SEQUENCE/OBJECT/FRAME.txt, BOP's CSV or a poses.csv.")
+    ] = None,
+    align: Annotated[bool, Option("--align", help="Align those poses with the truth at the first frame.")] = False,
+    protocol: Annotated[str, Option(help="exact, masks, first_mask, model, six_pack or captra.")] = "exact",
     split: Annotated[Optional[str], Option(help="By default test, or the only one.")] = None,
     category: Annotated[Optional[str], Option(help="Score this category alone.")] = None,
     seed: Seed = 0,
@@ -244,8 +247,7 @@ def evaluate(
     """Score a pipeline, or another tracker's poses, against the true poses."""
     from geodtm.workflows.evaluate import evaluate_dataset
 
-    report = evaluate_dataset(
-        data, out, pipeline, poses, protocol, split, category, seed, cache, overrides or [], overwrite, workers, warn
-    )
+    how = protocol, split, category, seed, cache, overrides or [], overwrite, workers
+    report = evaluate_dataset(data, out, pipeline, poses, *how, warn, align)
     if report is not None:
         typer.echo(f"{describe_report(report)}\nResults: {out}")

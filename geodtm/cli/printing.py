@@ -59,15 +59,31 @@ def describe_report(report: Report) -> str:
     groups += [(f"occlusion: {level}", figures) for level, figures in report.occlusion.items()]
     rows = [["", *_COLUMNS.values()]]
     rows += [[name, *(cell(figures, key) for key in _COLUMNS)] for name, figures in groups if figures["frames"]]
-    widths = [max(map(len, column)) for column in zip(*rows)]
-    lines = [
-        row[0].ljust(widths[0]) + "".join(text.rjust(width + 2) for text, width in zip(row[1:], widths[1:]))
-        for row in rows
-    ]
     unit = f"; 1 scene unit = {report.protocol['metres_per_unit']:g} m" if "metres_per_unit" in report.protocol else ""
-    return "\n".join(
-        [*lines, f"Shares in per cent; errors as mean / median. Protocol: {report.protocol['name']}{unit}"]
-    )
+    protocol = report.protocol["name"] + (", aligned at the first frame" if report.protocol.get("aligned") else "")
+    lines = [*_table(rows, 1), f"Shares in per cent; errors as mean / median. Protocol: {protocol}{unit}"]
+    return "\n".join([*lines, *_add_table(report), *report.protocol.get("caveats", ())])
+
+
+def _add_table(report: Report) -> list[str]:
+    """Laid out as papers report YCBInEOAT."""
+    if not (models := report.models):
+        return []
+    everything = {**report.overall, "frames": sum(figures["frames"] for figures in models.values())}
+    rows = [["", "", "AUC", "mean (cm)", "frames"]]
+    for name, figures in (*models.items(), ("All", everything)):
+        rows.append(
+            [name, "ADD-S", f"{figures['add_s_auc']:.2f}", f"{figures['add_s_cm']:.2f}", str(figures["frames"])]
+        )
+        rows.append(["", "ADD", f"{figures['add_auc']:.2f}", f"{figures['add_cm']:.2f}", ""])
+    return ["", *_table(rows, 2), "AUC in per cent, up to 10 cm, with the start frames."]
+
+
+def _table(rows: list[list[str]], labels: int) -> list[str]:
+    """The first `labels` columns are flush left, and the figures flush right."""
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    pads = [str.ljust] * labels + [str.rjust] * (len(widths) - labels)
+    return ["  ".join(pad(text, width) for pad, text, width in zip(pads, row, widths)).rstrip() for row in rows]
 
 
 def describe_sequences(sequences: Iterable[Mapping[str, Any]]) -> str:

@@ -14,6 +14,7 @@ from geodtm.data.annotations import with_box
 from geodtm.data.camera_files import Camera, read_camera
 from geodtm.data.images import list_images, read_depth
 from geodtm.data.masks import read_ids
+from geodtm.data.models import TrueModel, read_points
 from geodtm.data.options import ReadOptions
 from geodtm.data.recording import Recording, pair_images
 from geodtm.errors import InputError
@@ -106,6 +107,18 @@ class BopSequence(Recording):
         ]
         return self.undistorted_mask(np.max(layers, axis=0)) if layers else np.zeros(self.frame(index).depth.shape, int)
 
+    def true_model(self, track: ObjectTrack) -> TrueModel | None:
+        name = "_".join(track.name.split("_")[:2])
+        if not (meshes := self._model_files(f"{name}.ply")):
+            return None
+        # BOP scores on a version with evenly spread vertices and no colours.
+        scored = next((mesh for mesh in meshes if mesh.parent.name == "models_eval"), meshes[0])
+        return TrueModel(name, read_points(scored) * _METRES, meshes[0], _METRES)
+
+    def _model_files(self, name: str) -> list[Path]:
+        homes = [self.path, *list(self.path.resolve().parents)[:2]]
+        return [file for home in homes for file in sorted(home.glob(f"models*/{name}"))]
+
     def _part(self, name: str, suffix: str = "") -> Path:
         return self.path / f"{name}{self._ending}{suffix}"
 
@@ -138,9 +151,7 @@ class BopSequence(Recording):
             return [content.get(key, []) for key in self._keys]
 
     def _with_model(self, track: ObjectTrack, model: int) -> ObjectTrack:
-        homes = [self.path, *list(self.path.resolve().parents)[:2]]
-        listing = next((file for home in homes for file in sorted(home.glob("models*/models_info.json"))), None)
-        if listing is None:
+        if (listing := next(iter(self._model_files("models_info.json")), None)) is None:
             return self._with_box_from_mask(track)
         with reading(listing, "BOP's list of models", AttributeError):
             facts = _by_id(listing)[model]

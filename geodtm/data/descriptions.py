@@ -37,7 +37,12 @@ class Tum(Settings):
     cameras: dict[str, Pinhole]
 
 
-_KINDS: dict[str, type[Settings]] = {"nocs_real275": Nocs, "movi_e": Movi, "tum": Tum}
+class YcbInEoat(Settings):
+    models: str | None
+    videos: dict[str, list[str]]
+
+
+_KINDS: dict[str, type[Settings]] = {"nocs_real275": Nocs, "movi_e": Movi, "tum": Tum, "ycbineoat": YcbInEoat}
 
 
 @lru_cache(maxsize=16)

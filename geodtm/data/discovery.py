@@ -13,13 +13,14 @@ from geodtm.data.kubric import KubricSequence
 from geodtm.data.options import ReadOptions, default_cache
 from geodtm.data.pairing import in_order
 from geodtm.data.tum import TumSequence
+from geodtm.data.ycbineoat import YcbInEoatSequence, in_table_order
 from geodtm.errors import InputError, unknown
 from geodtm.records import Sequence
 
 Splits = dict[str, abc.Callable[[], list[Sequence]]]
 
 # The plain folder comes last, because the others also have rgb/ and depth/.
-_LAYOUTS = (TumSequence, BopSequence, KubricSequence, FolderSequence)
+_LAYOUTS = (TumSequence, BopSequence, KubricSequence, YcbInEoatSequence, FolderSequence)
 _WHOLE = ""  # the name of the one split of data that has none
 _HELD_OUT = 0.1
 _IDLE_OPTIONS = {
@@ -113,7 +114,7 @@ def _open_all(folders: list[Path], options: ReadOptions) -> list[Sequence]:
             sequences += (
                 BopSequence.open_sensors(folder, options) if layout is BopSequence else [layout(folder, options)]
             )
-    return sequences
+    return in_table_order(sequences)
 
 
 def _subfolders(folder: Path) -> list[Path]:

@@ -18,18 +18,18 @@ from geodtm.data.camera_files import camera_files, find_camera
 from geodtm.data.images import list_images
 from geodtm.data.masks import read_ids
 from geodtm.data.matrices import check_metres, read_pose, read_times, read_trajectory, write_matrix
+from geodtm.data.models import MESH_SUFFIXES, TrueModel, read_points
 from geodtm.data.options import ReadOptions
 from geodtm.data.pairing import changing_numbers, in_order, partners
 from geodtm.data.recording import Recording, pair_images
 from geodtm.errors import InputError
-from geodtm.files import reading
 from geodtm.geometry.poses import inverse
 from geodtm.records import Frame, ObjectTrack
 
 _COLOUR_FOLDERS = ("rgb", "color", "colour", "image", "images")
 _DEPTH_FOLDERS = ("depth", "depths")
 _MASK_FOLDERS = ("gt_mask", "masks", "mask")
-_TIMES_FILE, _POSES_FOLDER = "frame_times.txt", "annotated_poses"
+_TIMES_FILE, POSES_FOLDER = "frame_times.txt", "annotated_poses"
 CAMERA_POSES_FILE = "world_from_camera.txt"
 _WHITE = 255
 
@@ -65,7 +65,7 @@ class FolderSequence(Recording):
     def objects(self) -> list[ObjectTrack]:  # type: ignore[override]
         if (self.path / OBJECTS_FILE).exists():
             return read_objects(self.path / OBJECTS_FILE, len(self), self._rows)
-        return [self._annotated_object()] if (self.path / _POSES_FOLDER).is_dir() else []
+        return [self._annotated_object()] if (self.path / POSES_FOLDER).is_dir() else []
 
     @property
     def has_camera_poses(self) -> bool:
@@ -82,13 +82,29 @@ class FolderSequence(Recording):
         ids = self.undistorted_mask(read_ids(self._masks.get(name, self.path / "masks" / f"{name}.png")))
         if (self.path / OBJECTS_FILE).exists():
             return ids
-        if (self.path / _POSES_FOLDER).is_dir():
+        if (self.path / POSES_FOLDER).is_dir():
             return (ids != 0).astype(np.int32)
         # One tool saves an object as 1 and another as 255, and a recording may have masks from both.
         return np.where(ids == _WHITE, 1, ids) if self._begins_binary and not (ids == 1).any() else ids
 
     def files(self) -> list[Path]:
         return [*super().files(), *self._masks.values()]
+
+    @cached_property
+    def mesh(self) -> Path | None:
+        """The first in `mesh/`, where FoundationPose keeps the object's. An OBJ comes before other kinds."""
+        files = sorted(self.path.glob("mesh/[!.]*"))
+        return next((file for suffix in MESH_SUFFIXES for file in files if file.suffix.lower() == suffix), None)
+
+    def true_model(self, track: ObjectTrack) -> TrueModel | None:
+        if self._shape_file is None or (self.path / OBJECTS_FILE).exists():
+            return None
+        return TrueModel(self.name, read_points(self._shape_file), self._shape_file)
+
+    @cached_property
+    def _shape_file(self) -> Path | None:
+        """Of the annotated object. Other kinds of mesh are often in millimetres."""
+        return self.mesh if self.mesh is not None and self.mesh.suffix.lower() == ".obj" else None
 
     def _rows(self, count: int) -> list[int] | None:
         """Each frame's place in a list of `count` entries, which may have one for frames that were left out too."""
@@ -141,12 +157,12 @@ class FolderSequence(Recording):
         if len(self._masks) == len(self):
             visibility = relative_visibility(np.array([self.mask(index).sum() for index in range(len(self))]), poses)
         track = ObjectTrack("object", None, np.full(3, np.nan), None, poses, visibility, 1, moving=True)
-        mesh = next(iter(sorted(self.path.glob("mesh/[!.]*.obj"))), None)
-        if mesh is None:
+        if (mesh := self._shape_file) is None:
             return self._with_box_from_mask(track)
-        track = with_box(track, *_bounds(mesh))
+        points = read_points(mesh)
+        track = with_box(track, points.min(axis=0), points.max(axis=0))
         if (index := track.first_visible) is not None and len(depths := self._seen_depths(index)):
-            name = f"The poses in {self.path / _POSES_FOLDER} and the mesh {mesh.name}"
+            name = f"The poses in {self.path / POSES_FOLDER} and the mesh {mesh.name}"
             check_metres(name, track.poses[[index], :3, 3], np.array([[0, 0, np.median(depths)]]))
         return track
 
@@ -158,7 +174,7 @@ class FolderSequence(Recording):
 
     def _pose_files(self) -> dict[str, Path]:
         """By the same name; or by position, as YCBInEOAT numbers its poses from 1; or by the numbers in the names."""
-        folder = self.path / _POSES_FOLDER
+        folder = self.path / POSES_FOLDER
         listed = {
             file.stem: file for file in folder.iterdir() if file.suffix.lower() in (".txt", "") and file.name[0] != "."
         }
@@ -172,12 +188,6 @@ class FolderSequence(Recording):
                 f"{folder} holds {len(files)} poses for {len(self)} frames, and their names do not say which."
             )
         return named
-
-
-def _bounds(mesh: Path) -> tuple[np.ndarray, np.ndarray]:
-    with reading(mesh, "an OBJ mesh"), mesh.open("rb") as lines:
-        vertices = np.array([line.split()[1:4] for line in lines if line.startswith((b"v ", b"v\t"))], float)
-        return vertices.min(axis=0), vertices.max(axis=0)
 
 
 def write_images(folder: Path, index: int, frame: Frame, mask: np.ndarray) -> None:

@@ -99,14 +99,15 @@ def read_trajectory(path: Path) -> list[np.ndarray | None]:
     return poses
 
 
-def check_metres(name: str, positions: np.ndarray, expected: np.ndarray) -> None:
+def check_metres(
+    name: str, positions: np.ndarray, expected: np.ndarray, rule: str = "a pose is camera_from_object in metres"
+) -> None:
     """Raise if `positions` (N, 3) lie several times nearer or further than `expected`, at first and typically."""
     ratios = np.linalg.norm(positions, axis=1) / np.maximum(np.linalg.norm(expected, axis=1), 1e-9)
     if all(not 1 / _WRONG_UNIT_RATIO < ratio < _WRONG_UNIT_RATIO for ratio in (ratios[0], np.median(ratios))):
         raise InputError(
             f"{name} put the object {np.linalg.norm(positions[0]):.3g} m from the camera, where it is "
-            f"{np.linalg.norm(expected[0]):.3g} m away. Check their unit, and the depth's: a pose is "
-            "camera_from_object in metres."
+            f"{np.linalg.norm(expected[0]):.3g} m away. Check their unit, and the depth's: {rule}."
         )
 
 

@@ -13,6 +13,7 @@ from geodtm.data.annotations import with_box
 from geodtm.data.camera_files import Camera, find_depth_camera
 from geodtm.data.images import read_depth, read_rgb, skipped_in, white_level
 from geodtm.data.matrices import check_metres
+from geodtm.data.models import TrueModel
 from geodtm.data.pairing import partners, times_in
 from geodtm.errors import InputError
 from geodtm.geometry.lenses import Lens, Rig
@@ -49,6 +50,10 @@ class Recording(Sequence):
             self._depth_camera.check_size(shot.depth, depth.shape[1], depth.shape[0])
         rgb, depth = self._rig.rectified(rgb, depth)
         return Frame(rgb, as_depth(depth, rgb.shape, str(shot.depth)), self._intrinsics(index), self.timestamp(index))
+
+    def true_model(self, track: ObjectTrack) -> TrueModel | None:
+        """The shape of one of `objects`, where the data has it."""
+        return None
 
     def undistorted_mask(self, mask: np.ndarray) -> np.ndarray:
         """From the pixels of the stored colour images to those of the frames."""

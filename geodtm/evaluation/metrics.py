@@ -8,6 +8,7 @@ from functools import cache
 
 import numpy as np
 
+from geodtm.evaluation.add import area_under_curve
 from geodtm.geometry.overlap import box_ious, hull_ious
 from geodtm.geometry.poses import pose_from, rotation_error, turn
 from geodtm.records import Estimate, ObjectTrack
@@ -31,6 +32,9 @@ class FrameError:
     scale_cm: float  # between the boxes' diagonals
     iou: float
     iou_axis_aligned: float
+    model: str = ""  # the name of the object's 3D model. Without one, there is no ADD
+    add_cm: float | None = None
+    add_s_cm: float | None = None
 
     def within(self, limit: float) -> bool:
         """Whether it is off by at most `limit` degrees and `limit` centimetres."""
@@ -70,6 +74,15 @@ def summarise(errors: Sequence[FrameError]) -> dict[str, float]:
     pooled = [_pool([error for error in errors if error.category == category]) for category in categories]
     means = {key: float(np.mean([figures[key] for figures in pooled])) for key in (pooled[0] if pooled else ())}
     return {**means, "frames": len(errors)}
+
+
+def summarise_add(errors: Sequence[FrameError]) -> dict[str, float]:
+    """The AUC in per cent and the mean of ADD and ADD-S, pooled over the frames that have them."""
+    figures = {}
+    for name in ("add", "add_s"):
+        if values := [getattr(error, f"{name}_cm") for error in errors if error.model]:
+            figures.update({f"{name}_auc": area_under_curve(values), f"{name}_cm": float(np.mean(values))})
+    return figures
 
 
 def _pool(errors: Sequence[FrameError]) -> dict[str, np.floating]:

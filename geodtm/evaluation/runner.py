@@ -1,25 +1,26 @@
-"""Running trackers through sequences, telling them nothing but the first pose, size and category."""
+"""Running trackers through sequences, telling them nothing but the start that the protocol allows."""
 
 from __future__ import annotations
 
 import inspect
 import os
 import zlib
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from itertools import islice
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import torch.distributed
 
 from geodtm.errors import InputError, unknown
-from geodtm.evaluation.metrics import FrameError, frame_error
 from geodtm.evaluation.noise import PoseNoise
 from geodtm.evaluation.report import Report
+from geodtm.evaluation.scoring import Scores, TrackScorer, make_report, start_frames
 from geodtm.geometry.boxes import as_size
-from geodtm.geometry.poses import as_rigid
+from geodtm.geometry.poses import as_rigid, inverse
 from geodtm.parallel import run_jobs
 from geodtm.pictures import as_array
 from geodtm.records import Estimate, Frame, ObjectTrack, Sequence
@@ -30,6 +31,8 @@ from geodtm.tracking.scene import MAX_OBJECTS
 PROTOCOLS = {
     "exact": PoseNoise(),
     "masks": PoseNoise(),
+    "first_mask": PoseNoise(),
+    "model": PoseNoise(),
     "six_pack": PoseNoise(translation_m=0.02, distribution="uniform"),
     "captra": PoseNoise(rotation_deg=5, translation_m=0.03, diagonal_m=0.02),
 }
@@ -53,7 +56,9 @@ def evaluate(
             a 4×4 pose, or an object with `.pose` and optionally `.size` and `.status`. Plain `Tracker`s with the same
             weights, as from `spawn`, are not started themselves: their objects share one `Scene` in each sequence.
         protocol: the noise on the start pose: "exact", "six_pack" or "captra". "masks" is "exact", and the only one
-            that also gives `step` each frame's true mask, as `mask=`.
+            that also gives `step` each frame's true mask, as `mask=`. With "first_mask", `start` gets only `mask=`,
+            and returns its first pose, which is aligned with the true one. With "model", it gets `pose=`, and the
+            data's mesh as `model=` and `model_scale=`.
         seed: of that noise, which otherwise depends only on the names of sequence and object.
         category: score this one only.
         workers: processes that share the sequences. With more than one, `make_tracker` must be picklable.
@@ -87,40 +92,18 @@ def evaluate_by_category(
     starts = [failure for outcome in outcomes for failure in outcome.start_failures]
     if starts and all(starts):
         raise InputError(f"No object could be started. {starts[0]}")
-    facts = {
+    facts: dict[str, Any] = {
         "name": protocol,
         "seed": seed,
         "start_noise": PROTOCOLS[protocol].model_dump(),
         "masks": protocol == "masks",
     }
-    facts.update({key: value for outcome in outcomes for key, value in outcome.notes.items()})
-    errors = [error for outcome in outcomes for error in outcome.errors]
-    return make_report(errors, category, **facts, tracks=len(starts), failed_starts=sum(map(bool, starts)))
+    facts.update(aligned=protocol == "first_mask", tracks=len(starts), failed_starts=sum(map(bool, starts)))
+    return make_report(outcomes, category, **facts)
 
 
 def _for_any(make_tracker: Callable[[], Any], category: str | None) -> Any:
     return make_tracker()
-
-
-def make_report(errors: list[FrameError], category: str | None, **protocol: Any) -> Report:
-    if not errors:
-        kind = f"of the category '{category}' " if category else ""
-        raise InputError(f"There is nothing to score: no sequence has an object {kind}with true poses in two frames.")
-    rules = {
-        "scored_frames": "every frame after the start that has a true pose, lost or not",
-        "iou": "oriented boxes; for symmetric objects the best of 20 spins",
-        "overall": "frames pooled within a category, categories averaged",
-    }
-    return Report(errors, {**protocol, **rules})
-
-
-def start_frames(sequence: Sequence, category: str | None) -> list[tuple[ObjectTrack, int]]:
-    """Each object, with the first frame in which it has a pose and enough of it shows. Those with none are left out."""
-    tracks = [track for track in sequence.objects if category in (None, track.category)]
-    for track in tracks:
-        if not np.isfinite(track.size).all():
-            raise InputError(f"'{track.name}' of {sequence.path} has no size. Add the data set's models or its masks.")
-    return [(track, track.first_visible) for track in tracks if track.first_visible is not None]
 
 
 def noisy_start(
@@ -132,56 +115,61 @@ def noisy_start(
     return track.poses[first] @ error, size
 
 
-@dataclass
-class _Outcome:
-    notes: Mapping[str, Any]
-    errors: list[FrameError] = field(default_factory=list)
-    start_failures: list[str] = field(default_factory=list)  # for each track, why it could not start, or ""
-
-
 def _score_sequence(
     make_tracker: Callable[[str | None], Any], sequence: Sequence, protocol: str, seed: int, category: str | None
-) -> _Outcome:
-    starts, outcome, followers = start_frames(sequence, category), _Outcome(dict(sequence.notes)), _Followers()
-    for index in range(min((first for _, first in starts), default=len(sequence)), len(sequence)):
-        frame, ids = sequence.frame(index), sequence.mask(index) if protocol == "masks" else None
-        estimates = followers.step(frame, ids)
-        for number, (track, first) in enumerate(starts):
-            if index == first:
-                start = Estimate(*noisy_start(sequence, track, first, protocol, seed), "lost", 0.0)
-                failure = followers.add(str(number), make_tracker(track.category), frame, start, track)
-                outcome.start_failures.append(failure)
-            elif index > first and track.known[index]:
-                name = sequence.frame_names[index]
-                outcome.errors.append(frame_error(sequence.name, name, index, track, estimates[str(number)]))
-    return outcome
+) -> Scores:
+    scores, followers = Scores(notes=dict(sequence.notes)), _Followers(protocol)
+    scorers = [TrackScorer(scores, sequence, *start) for start in start_frames(sequence, category)]
+    for index in range(min((scorer.first for scorer in scorers), default=len(sequence)), len(sequence)):
+        frame = sequence.frame(index)
+        estimates = followers.step(frame, sequence.mask(index) if protocol == "masks" else None)
+        for number, scorer in enumerate(scorers):
+            if index == scorer.first:
+                start = Estimate(*noisy_start(sequence, scorer.track, index, protocol, seed), "lost", 0.0)
+                failure = followers.add(str(number), make_tracker(scorer.track.category), frame, start, scorer)
+                scores.start_failures.append(failure)
+                scorer.score(index, start if failure else Estimate(start.pose, start.size))
+            elif index > scorer.first:
+                scorer.score(index, estimates[str(number)])
+    return scores
 
 
 class _Followers:
     """The trackers of one sequence. An object that offers nothing to start on is lost for the whole track."""
 
-    def __init__(self) -> None:
+    def __init__(self, protocol: str) -> None:
+        self.protocol = protocol
         self.scenes: list[Scene] = []
         self.trackers: dict[str, Any] = {}  # those that are not geodtm's own
         self.truths: dict[str, ObjectTrack] = {}
         self.starts: dict[str, Estimate] = {}
+        self.offsets: dict[str, np.ndarray] = {}  # the true box in a tracker's object frame, where that is another
 
-    def add(self, key: str, tracker: Any, frame: Frame, start: Estimate, track: ObjectTrack) -> str:
+    def add(self, key: str, tracker: Any, frame: Frame, start: Estimate, scorer: TrackScorer) -> str:
         """Returns why the object could not be started, or ""."""
+        track, given = scorer.track, self._given(start, scorer)
         self.truths[key], self.starts[key] = track, start
-        placed: dict = {"pose": start.pose.copy(), "size": start.size.copy()}
-        # Symmetry is known only as a fact about a category.
-        facts: dict = {"category": track.category, "symmetry_axis": track.symmetry_axis if track.category else None}
+        # Symmetry is known only as a fact about a category, and names an axis of the true frame.
+        axis = track.symmetry_axis if track.category and "pose" in given else None
+        facts: dict = {"category": track.category, "symmetry_axis": axis}
         try:
             if type(tracker) is Tracker:  # a subclass may have methods of its own
-                self._scene_for(tracker).add(key, frame, **placed, **facts)
+                first = self._scene_for(tracker).add(key, frame, **given, **facts)
             else:
                 accepted = inspect.signature(tracker.start).parameters
                 takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values())
-                tracker.start(frame, **placed, **{name: facts[name] for name in facts if takes_any or name in accepted})
+                first = tracker.start(
+                    frame, **given, **{name: facts[name] for name in facts if takes_any or name in accepted}
+                )
                 self.trackers[key] = tracker
-        except EmptyStartError as error:
+        except InputError as error:
+            if not (isinstance(error, EmptyStartError) or "mask" in given):
+                raise
             return str(error)
+        if "mask" in given:
+            self.offsets[key] = inverse(_checked(first, track.name, start.size).pose) @ start.pose
+        elif "model" in given:
+            self.offsets[key] = scorer.object_from_box
         return ""
 
     def step(self, frame: Frame, ids: np.ndarray | None) -> dict[str, Estimate]:
@@ -192,7 +180,21 @@ class _Followers:
                 results.update(scene.step(frame, {key: masks.get(key) for key in scene.tracks}))
         for key, tracker in self.trackers.items():
             results[key] = tracker.step(frame, **({"mask": masks[key]} if masks else {}))
-        return {key: _checked(result, self.truths[key].name, self.starts[key].size) for key, result in results.items()}
+        found = {key: _checked(result, self.truths[key].name, self.starts[key].size) for key, result in results.items()}
+        for key, offset in self.offsets.items():
+            found[key] = replace(found[key], pose=found[key].pose @ offset, size=self.truths[key].size)
+        return found
+
+    def _given(self, start: Estimate, scorer: TrackScorer) -> dict[str, Any]:
+        """What the protocol tells a tracker of its object."""
+        sequence, track, model = scorer.sequence, scorer.track, scorer.model
+        if self.protocol == "first_mask":
+            return {"mask": sequence.mask(scorer.first) == track.mask_id}
+        if self.protocol != "model":
+            return {"pose": start.pose.copy(), "size": start.size.copy()}
+        if model is None or model.mesh is None:
+            raise InputError(f"The protocol 'model' needs a mesh of '{track.name}', and {sequence.path} has none.")
+        return {"pose": track.object_pose(scorer.first), "model": model.mesh, "model_scale": model.mesh_scale}
 
     def _scene_for(self, tracker: Tracker) -> Scene:
         for scene in self.scenes:
@@ -204,8 +206,10 @@ class _Followers:
 
 def _checked(result: Any, name: str, first_size: np.ndarray) -> Estimate:
     size = getattr(result, "size", None) if hasattr(result, "pose") else None
+    confidence = getattr(result, "confidence", None)
     return Estimate(
         as_rigid(f"The pose that the tracker gave for '{name}'", as_array(getattr(result, "pose", result))),
         first_size if size is None else as_size(f"The size that the tracker gave for '{name}'", as_array(size)),
         getattr(result, "status", "tracked"),
+        float(confidence) if isinstance(confidence, Real) else 1.0,
     )

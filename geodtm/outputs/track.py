@@ -20,8 +20,8 @@ POSES_FOLDER, TABLE_FILE, TRAJECTORY_FILE = "poses", "track.csv", "trajectory.tu
 PLOT_FILE, SURFACE_FILE = "trajectory.png", "surface.ply"
 RUN_FILE, RUN_FORMAT = "run.json", ("geodtm-track", 1)
 VIDEO_FILE, CONFIG_FILE, RERUN_FILE, CAMERA_FILE = "overlay.mp4", "config.yaml", "recording.rrd", "camera.tum"
-_POSE_COLUMNS = [f"m{row}{column}" for row in range(4) for column in range(4)]
-_WORLD_COLUMNS = [f"world_{name}" for name in _POSE_COLUMNS]
+POSE_COLUMNS = [f"m{row}{column}" for row in range(4) for column in range(4)]
+_WORLD_COLUMNS = [f"world_{name}" for name in POSE_COLUMNS]
 _VELOCITY_COLUMNS = ["vx", "vy", "vz", "wx", "wy", "wz"]
 _PLY_TYPES = {"float": "<f4", "uchar": "u1"}
 _PLY_PROPERTIES = [
@@ -45,7 +45,7 @@ class TrackWriter:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         (folder / POSES_FOLDER).mkdir(parents=True, exist_ok=True)
-        self._add_row(["frame", "status", "confidence", *_POSE_COLUMNS, "time", *_WORLD_COLUMNS, *_VELOCITY_COLUMNS])
+        self._add_row(["frame", "status", "confidence", *POSE_COLUMNS, "time", *_WORLD_COLUMNS, *_VELOCITY_COLUMNS])
 
     @uninterrupted()
     def write(self, frame_name: str, seconds: float, estimate: Estimate) -> None:

@@ -11,11 +11,14 @@ from uuid import UUID, uuid4
 import numpy as np
 import torch
 
+from geodtm import records
 from geodtm.data.discovery import open_test_split
 from geodtm.data.options import ReadOptions, default_cache, split_overrides
+from geodtm.data.ycbineoat import departures
 from geodtm.errors import InputError
 from geodtm.evaluation import Report
 from geodtm.evaluation.pose_files import evaluate_poses
+from geodtm.evaluation.pose_tables import bop_text, own_rows
 from geodtm.evaluation.runner import evaluate_by_category
 from geodtm.outputs.folder import data_folders, output_folder
 from geodtm.outputs.messages import warnings_of
@@ -24,6 +27,7 @@ from geodtm.parallel import World, usable_cores
 from geodtm.tracking import Tracker
 from geodtm.visualization.plots import plot_accuracy
 
+_OWN_FRAME = 15  # degrees or centimetres
 _FRAMES_A_WORKER = 400  # fewer take less time than starting one
 
 
@@ -41,6 +45,7 @@ def evaluate_dataset(
     overwrite: bool = False,
     workers: int | None = None,
     warn: Callable[[str], None] = print,
+    align: bool = False,
 ) -> Report | None:
     """`{category}` in `pipeline` stands for each object's. Under `torchrun`, only the first process gets the report."""
     if (pipeline is None) == (poses is None):
@@ -50,19 +55,24 @@ def evaluate_dataset(
         raise InputError(
             "Pose files are scored as they are, so --poses takes no --protocol, --seed, --workers or pipeline settings."
         )
+    if align and poses is None:
+        raise InputError("--align is for --poses. To run a pipeline without the true frame, use --protocol first_mask.")
+    if poses is not None and not poses.exists():
+        raise InputError(f"{poses} does not exist.")
     split, sequences = open_test_split(
         data, split, ReadOptions(cache=cache or default_cache(), overrides=data_overrides)
     )
     world = World.from_environment()
     with ExitStack() as stack:
         if world.rank == 0:
-            results = stack.enter_context(
-                output_folder(out, "evaluate", SCORE_FILES, data_folders(sequences), overwrite)
-            )
-            for line in warnings_of(sequences):
+            inputs = [*data_folders(sequences), *([poses] if poses is not None and poses.is_file() else [])]
+            results = stack.enter_context(output_folder(out, "evaluate", SCORE_FILES, inputs, overwrite))
+            for line in (*warnings_of(sequences), *(caveats := list(departures(sequences)))):
                 warn(line)
         if poses is not None:
-            report = evaluate_poses(poses, sequences, category)
+            report = evaluate_poses(poses, sequences, category, align)
+            if not align and all(error.status == "tracked" and not error.within(_OWN_FRAME) for error in report.starts):
+                warn("Every first pose is far from the true one. If the tracker has its own object frame, add --align.")
         else:
             settings = [f"seed={seed}", *overrides]
             if world.size > 1:
@@ -76,9 +86,9 @@ def evaluate_dataset(
             report.protocol.update(pipeline=str(pipeline), overrides=overrides)
         if world.rank > 0:
             return None
-        report.protocol.update(data=str(data), split=split)
+        report.protocol.update(data=str(data), split=split, **({"caveats": caveats} if caveats else {}))
         results.begin()
-        _write_report(report, out)
+        _write_report(report, sequences, out)
     return report
 
 
@@ -92,7 +102,7 @@ def _tracker_for(source: str, overrides: tuple[str, ...], evaluation: UUID, cate
     return _loaded(source.replace("{category}", category or "any"), overrides, evaluation).spawn()
 
 
-def _write_report(report: Report, out: Path) -> None:
+def _write_report(report: Report, sequences: list[records.Sequence], out: Path) -> None:
     content = report.to_dict()
     errors = {
         name: np.array(
@@ -101,4 +111,5 @@ def _write_report(report: Report, out: Path) -> None:
         for name in content["categories"]
     }
     plot_accuracy(out / ACCURACY_FILE, errors, content["occlusion"])
-    write_scores(out, content, [vars(error) for error in report.errors])
+    rows = [{key: value for key, value in vars(error).items() if value not in (None, "")} for error in report.errors]
+    write_scores(out, content, rows, own_rows(report.poses), bop_text(report.poses, sequences))
