@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from geodtm.geometry.twists import diagonal_covariance, moved_by, twist_between
 from geodtm.mapping.alignment import FINE, WIDE, Alignment, align
 from geodtm.mapping.box import refitted
 from geodtm.mapping.keyframes import Features, Keyframe, bearing, free_depth
+from geodtm.mapping.meshing import ColouredSurface, fused_mesh
 from geodtm.mapping.pose_graph import PoseGraph
 from geodtm.mapping.segmentation import Labels, colour_samples, object_probability, prior_odds
 from geodtm.mapping.settings import MappingSettings, RegistrationSettings
@@ -24,6 +27,7 @@ from geodtm.registration import SURFEL, PosePrior
 from geodtm.registration.colour import ColourStatistics
 from geodtm.registration.outline import find_contour
 from geodtm.registration.texture import find_patches
+from geodtm.synthetic.meshes import TexturedSurface
 from geodtm.view import view_of_ball
 
 _FEWEST_CELLS = 30  # of the object, for a view to be learnt from
@@ -46,6 +50,9 @@ class ObjectModel:
         keyframes: views about `keyframe_spacing_deg` apart. They hold the outline and texture that poses are tied to.
         latest: the outline and texture of the last frame that was learnt from.
         box: its pose in the model's frame, and its size.
+        object_from_model: where that frame lies in the object's, in which the user is given poses.
+        symmetry_axis: the user's; in the model's frame it is y.
+        coloured: whether the surfels' colours are known.
     """
 
     def __init__(self, box: Box, mapping: MappingSettings, registration: RegistrationSettings) -> None:
@@ -53,7 +60,31 @@ class ObjectModel:
         self.surfels, self.colours = np.empty(0, SURFEL), ColourStatistics()
         self.keyframes: list[Keyframe] = []
         self.latest: Features | None = None
-        self._graph, self._bearings = PoseGraph(), np.empty((0, 3))
+        self.graph, self._bearings = PoseGraph(), np.empty((0, 3))
+        self.object_from_model, self.coloured = np.eye(4), True
+        self.symmetry_axis: int | None = None
+
+    def save(self, path: str | Path) -> None:
+        """Write a `geodtm-object` file, from which a later track can start in the same object frame."""
+        from geodtm.mapping.storage import save_model
+
+        save_model(self, Path(path))
+
+    @staticmethod
+    def load(path: str | Path, scale: float | None = None) -> ObjectModel:
+        """From a saved object, or from a mesh, whose coordinates times `scale` are metres."""
+        from geodtm.mapping.storage import load_model
+
+        return load_model(Path(path), scale)
+
+    def mesh(self) -> ColouredSurface | TexturedSurface | None:
+        """`vertices` in the object's frame, `faces` and vertex `colours`; None if too little has been seen."""
+        fused = fused_mesh(self)
+        return fused and replace(fused, vertices=transform(self.object_from_model, fused.vertices))
+
+    def restore(self, keyframes: list[Keyframe]) -> None:
+        """Take the keyframes of a saved model."""
+        self.keyframes, self._bearings = keyframes, np.reshape([bearing(one.pose) for one in keyframes], (-1, 3))
 
     def surface(self) -> np.ndarray:
         """(M, 9): the surfels' points, normals, and colours from 0 to 1."""
@@ -70,6 +101,10 @@ class ObjectModel:
         earliest = int((cosines >= similar).argmax())
         cosines[earliest] = -1
         return [self.keyframes[at] for at in [earliest, int(cosines.argmax())][: 1 + (cosines.max() > _OVERLAP)]]
+
+    def surfels_for(self, pose: np.ndarray) -> np.ndarray:
+        """The surfels that may be in sight at `pose`."""
+        return self.surfels
 
     def align(self, window: Window, start: np.ndarray, prior: PosePrior, reaches: Sequence[float]) -> Alignment:
         views = [view for view in dict.fromkeys([*self.keyframes_for(start), self.latest]) if view is not None]
@@ -105,13 +140,22 @@ class ObjectModel:
         owner = int((self._bearings @ bearing(pose)).argmax())
         joining, weight = (mask, CONFIRMED) if first else ((probability > _JOINS) & (covered <= 0), 1.0)
         new = surfels_of(view, joining, pose, owner, weight)
-        self.surfels = joined([kept, new[: settings.max_surfels - len(kept)]])
+        self.surfels = joined([kept, new[: max(0, settings.max_surfels - len(kept))]])
         if is_keyframe and self.box.fitted and not first:
             self.box = refitted(self.box, self.surfels, self._bearings)
 
-    def _segment(self, window: Window, pose: np.ndarray, labels: Labels | None, covered: np.ndarray) -> np.ndarray:
+    def learn_colours(self, window: Window, pose: np.ndarray) -> None:
+        """Replace the colour statistics by this view's, as the object has been found in other surroundings."""
+        covered = coverage(self.surfels, window.view, pose)
+        known = Labels(window.view.points[::3, ::3].reshape(-1, 3), 0.3 + 0.65 * (covered[::3, ::3].ravel() > 0))
+        self.colours = ColourStatistics()
+        self._segment(window, pose, known, covered, afresh=True)
+
+    def _segment(
+        self, window: Window, pose: np.ndarray, labels: Labels | None, covered: np.ndarray, afresh: bool = False
+    ) -> np.ndarray:
         """Each cell's object probability. The colour statistics learn from it."""
-        first, witnesses = not self.keyframes, self.keyframes[:: 1 + len(self.keyframes) // _WITNESSES]
+        first, witnesses = afresh or not self.keyframes, self.keyframes[:: 1 + len(self.keyframes) // _WITNESSES]
         margin = _FITTED_MARGIN if self.box.fitted and not first else _GIVEN_MARGIN
         half_sides = self.box.size / 2 + margin * self.box.diagonal
         odds, outside = prior_odds(window, pose, pose @ self.box.pose, half_sides, labels, witnesses)
@@ -131,10 +175,10 @@ class ObjectModel:
     def _add_keyframe(self, keyframe: Keyframe, window: Window, covariance: np.ndarray | None, known: bool) -> None:
         """Align earlier keyframes with the new one's view, then refine them all, and move the surfels with them."""
         new, cosines, pose = len(self.keyframes), self._bearings @ bearing(keyframe.pose), keyframe.pose
-        self._graph.add_node()
+        self.graph.add_node()
         self.keyframes.append(keyframe)
         if covariance is not None:
-            self._graph.add_edge(0 if known else int(cosines.argmax()), new, np.zeros(6), np.linalg.inv(covariance))
+            self.graph.add_edge(0 if known else int(cosines.argmax()), new, np.zeros(6), np.linalg.inv(covariance))
             loose = np.linalg.inv(diagonal_covariance(0.1 * self.box.diagonal, 0.15))
             shift = self.registration.colour_shift_pixels * pose[2, 3] / window.frame.intrinsics[0, 0]
             how = window, pose, PosePrior(pose, loose, shift), WIDE if known else FINE, self.registration
@@ -142,8 +186,8 @@ class ObjectModel:
             for old in np.flatnonzero(cosines > _OVERLAP)[:_PARTNERS].tolist():
                 found = align(self.keyframes[old].surfels, [self.keyframes[old]], self.colours, self.box, *how)
                 if found.quality > _EDGE_QUALITY and found.score > _EDGE_SCORE:
-                    self._graph.add_edge(old, new, twist_between(pose, found.pose), found.registration.information)
-            twists, keyframe.covariance = self._graph.optimise()
+                    self.graph.add_edge(old, new, twist_between(pose, found.pose), found.registration.information)
+            twists, keyframe.covariance = self.graph.optimise()
             motions = np.array([moved_by(np.eye(4), twist) for twist in twists])
             for one, motion in zip(self.keyframes, motions):
                 one.correct(motion)

@@ -19,7 +19,7 @@ _CELL, _CELL_RANGE = 0.05, (48, 160)
 _REACHES, _TOLERANCE = (0.25, 0.2, 0.1, 0.06), 0.04
 _PROMINENT = 0.1  # before its surroundings, from which a point is as likely as any to be an object's
 _SURFELS = 200
-_FURTHEST = 1.7  # times the expected depth; further away, depth is so coarse that a small surface fits anywhere
+FURTHEST = 1.7  # times the expected depth; further away, depth is so coarse that a small surface fits anywhere
 _AFTER_A_PAN = 0.1  # the odds of any place at the same range, against the expected place
 
 
@@ -70,7 +70,7 @@ def _seeds(model: ObjectModel, window: Window, expected: np.ndarray, spread: flo
     view, diagonal = window.view, model.box.diagonal
     distance, depth = max(expected[2], diagonal), view.points[..., 2]
     side = max(1, int(diagonal * view.intrinsics[0, 0] / distance))
-    seeds = np.flatnonzero((view.normals[..., 2] != 0) & (depth < _FURTHEST * distance))
+    seeds = np.flatnonzero((view.normals[..., 2] != 0) & (depth < FURTHEST * distance))
     points = view.points.reshape(-1, 3)[seeds].astype(float)
 
     def round_seeds(image: np.ndarray, width: int) -> np.ndarray:

@@ -14,6 +14,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from geodtm.dtm import FrameFeatures
+from geodtm.errors import InputError
 from geodtm.mapping import ObjectModel
 from geodtm.records import Frame
 from geodtm.stages.records import BranchOutput, Crop, Example, Observation, Prediction, Prior, Proposal, Refined, Target
@@ -103,6 +104,12 @@ class Refinement:
 
     def start(self, frame: Frame, observation: Observation, rng: np.random.Generator) -> Any:
         return None
+
+    def resume(
+        self, frame: Frame, observation: Observation, model: ObjectModel, exact: bool, rng: np.random.Generator
+    ) -> tuple[Any, Refined]:
+        """Like `start`, from a model that it may change. Unless the pose is `exact`, the object has to be found."""
+        raise InputError("This pipeline keeps no model of the object, so it cannot start from one. Use realtime.")
 
     def refine(
         self, frame: Frame, observation: Observation, prediction: Prediction, state: Any

@@ -177,3 +177,4 @@ class Refined(NamedTuple):
     covariance: np.ndarray | None = None  # (6, 6), of a twist in the target's frame
     present: bool = True  # whether the object was seen at all
     resting: bool = False  # whether it rests in the world, so that it can do without the network for a few frames
+    jumped: bool = False  # whether a search found it, so that earlier frames say nothing about its motion

@@ -23,6 +23,34 @@ class Surface:
 
 
 @dataclass(frozen=True)
+class TexturedSurface(Surface):
+    """A mesh as files hold it, with a colour of tint × texture at each vertex. It is white if it has none."""
+
+    uv: np.ndarray  # float32 (V, 2)
+    tint: np.ndarray  # float32 (V, 3), from 0 to 1
+    image: np.ndarray  # uint8 (H, W, 3), with its first row at v = 0
+
+    @property
+    def colours(self) -> np.ndarray:
+        """(V, 3), from 0 to 1."""
+        columns, rows = (self.uv % 1 * np.subtract(self.image.shape[1::-1], 1e-3)).astype(int).T
+        return self.tint * self.image[rows, columns] / 255
+
+    def painted(self, name: str) -> Mesh:
+        return painted(name, self, self.image / np.float32(255), self.uv[self.faces], self.tint[self.faces])
+
+    def simplified(self, spacing: float) -> TexturedSurface:
+        """Vertex clustering: all vertices in a cube of this side move to their mean, and collapsed faces go."""
+        cells = ((self.vertices - self.vertices.min(axis=0)) / spacing).astype(np.int64)
+        cell = np.ravel_multi_index(tuple(cells.T), cells.max(axis=0) + 1)
+        a, b, c = cell[self.faces.T]
+        used, faces = np.unique(self.faces[(a != b) & (b != c) & (c != a)], return_inverse=True)
+        sums = np.stack([np.bincount(cell, part)[cell[used]] for part in self.vertices.T], axis=1)
+        means = sums / np.bincount(cell)[cell[used], None]
+        return TexturedSurface(means, faces.reshape(-1, 3), self.uv[used], self.tint[used], self.image)
+
+
+@dataclass(frozen=True)
 class Mesh:
     """A surface ready to draw, centred on its box.
 

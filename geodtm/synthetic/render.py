@@ -28,6 +28,7 @@ class Rendering:
     facing: np.ndarray  # float32 (H, W), the cosine between ray and normal
     owner: np.ndarray  # int16 (H, W), the index of the body, or -1
     visibility: np.ndarray  # (bodies,), the visible share of each whole silhouette
+    face: np.ndarray | None = None  # int32 (H, W), the index of the triangle in its body
 
 
 def render(
@@ -44,7 +45,7 @@ def render(
         material = mesh.corners, mesh.texture, mesh.bilinear, float(mesh.gloss), mesh.shininess
         seen[index] = _shade(index, extents[index], owner, face, weights, *material, rays, lamp, colour, facing)
     depth = np.divide(1, nearness, out=np.zeros(shape), where=nearness > 0).astype(np.float32)
-    return Rendering(colour, depth, facing, owner, (seen / np.maximum(extents[:, 4], 1))[:scored])
+    return Rendering(colour, depth, facing, owner, (seen / np.maximum(extents[:, 4], 1))[:scored], face)
 
 
 def draw_depth(

@@ -1,7 +1,8 @@
-"""A folder of the user's own meshes, read with Open3D."""
+"""The user's own mesh files."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,13 @@ import numpy as np
 from PIL import Image
 
 from geodtm.errors import InputError
-from geodtm.optional import import_open3d
-from geodtm.synthetic.meshes import Mesh, Surface, centred, painted
-from geodtm.synthetic.textures import WHITE
+from geodtm.files import reading
+from geodtm.geometry.poses import transform
+from geodtm.synthetic.meshes import Mesh, TexturedSurface, centred, joined
 
 SUFFIXES = (".obj", ".ply", ".stl", ".glb", ".gltf", ".off")
-_TILE = 512
+MAX_BYTES, MAX_TRIANGLES = 500_000_000, 5_000_000
+_ATLAS_SIDE, _LEAST_TILE = 1024, 64  # pixels
 
 
 def list_meshes(folder: Path) -> list[Path]:
@@ -36,23 +38,67 @@ def meshes_of_split(paths: list[Path], split: str) -> list[Path]:
 @lru_cache(maxsize=64)
 def load_mesh(path: Path, name: str) -> Mesh:
     """The mesh with its textures or vertex colours, centred on its box."""
-    read = import_open3d("Reading meshes").io.read_triangle_mesh(str(path), enable_post_processing=True)
-    vertices, faces = np.array(read.vertices), np.array(read.triangles)
-    if len(faces) == 0 or not 0 < np.ptp(vertices, axis=0).max() < np.inf:
-        raise InputError(f"{path} cannot be read as a triangle mesh. Export it again, or move it out of the folder.")
-    uv, atlas = np.full((len(faces), 3, 2), 0.5), WHITE
-    if read.has_triangle_uvs() and len(read.textures):
-        # The materials' images are stacked into one. Open3D stores them bottom row first, as v runs.
-        atlas = np.concatenate([_tile(image) for image in read.textures])
-        uv = np.array(read.triangle_uvs).reshape(-1, 3, 2)
-        uv -= np.floor(uv.mean(axis=1, keepdims=True))
-        tiles = np.array(read.triangle_material_ids)[:, None] if read.has_triangle_material_ids() else 0
-        uv[..., 1] = (tiles + uv[..., 1].clip(0, 0.999)) / len(read.textures)
-    tint = np.array(read.vertex_colors)[faces] if read.has_vertex_colors() else 1
-    return painted(name, centred(Surface(vertices, faces)), atlas, uv, tint)
+    read = read_mesh(path)
+    return replace(read, vertices=centred(read).vertices).painted(name)
 
 
-def _tile(image: Any) -> np.ndarray:
-    if image.is_empty():
-        return np.ones((_TILE, _TILE, 3))
-    return np.asarray(Image.fromarray(np.asarray(image)).convert("RGB").resize((_TILE, _TILE))) / 255
+def read_mesh(path: Path) -> TexturedSurface:
+    """All triangles of a file, in its own frame and unit. A material's flat colour is seldom true, and is left out."""
+    import trimesh  # it takes half a second
+
+    # Its parsers raise whatever they run into.
+    with reading(path, f"a triangle mesh ({', '.join(SUFFIXES)})", Exception):
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB. Simplify the mesh.")
+        scene = trimesh.load_scene(str(path), process=False)
+        nodes = [(scene.geometry[name], pose) for pose, name in map(scene.graph.get, scene.graph.nodes_geometry)]
+        nodes = [(part, pose) for part, pose in nodes if isinstance(part, trimesh.Trimesh) and len(part.faces)]
+        if not 0 < (count := sum(len(part.faces) for part, _ in nodes)) <= MAX_TRIANGLES:
+            raise ValueError(f"it holds {count:,} triangles, and the limits are 1 and {MAX_TRIANGLES:,}")
+        mesh = _merged([_coloured(part, pose) for part, pose in nodes])
+        check_mesh(mesh)
+    return mesh
+
+
+def check_mesh(mesh: TexturedSurface) -> None:
+    """Raise a `ValueError` unless it is safe to draw."""
+    if not (mesh.faces.size and mesh.faces.min() >= 0 and mesh.faces.max() < len(mesh.vertices)):
+        raise ValueError("its faces name vertices that it does not hold")
+    if not all(np.isfinite(values).all() for values in (mesh.vertices, mesh.uv, mesh.tint)):
+        raise ValueError("its vertices hold NaN or infinity")
+    if not mesh.image.size:
+        raise ValueError("its texture is empty")
+    if not np.ptp(mesh.vertices, axis=0).any():
+        raise ValueError("all its vertices lie at one point")
+
+
+def _coloured(part: Any, pose: np.ndarray) -> TexturedSurface:
+    visual, count = part.visual, len(part.vertices)
+    uv, tint = np.full((count, 2), 0.5, np.float32), np.ones((count, 3), np.float32)
+    material = getattr(visual, "material", None)
+    image = getattr(material, "image", None) or getattr(material, "baseColorTexture", None)
+    if image is not None and visual.uv is not None and len(visual.uv) == count:
+        image, uv[:] = image.convert("RGB"), visual.uv[:, :2]
+        image.thumbnail((_ATLAS_SIDE, _ATLAS_SIDE), Image.Resampling.BOX)
+    else:
+        image = Image.new("RGB", (1, 1), "white")
+    if visual.kind == "vertex":
+        tint[:] = visual.vertex_colors[:, :3] / np.float32(255)
+    elif visual.kind == "face":
+        tint[part.faces] = visual.face_colors[:, None, :3] / np.float32(255)
+    vertices = transform(pose, np.asarray(part.vertices))
+    return TexturedSurface(vertices, np.asarray(part.faces), uv, tint, np.asarray(image)[::-1].copy())
+
+
+def _merged(parts: list[TexturedSurface]) -> TexturedSurface:
+    """The parts' images are stacked into one, along v."""
+    if len(parts) == 1:
+        return parts[0]
+    side = min(max(max(part.image.shape[:2]) for part in parts), max(_LEAST_TILE, int(_ATLAS_SIDE / len(parts) ** 0.5)))
+    tiles = [np.asarray(Image.fromarray(part.image).resize((side, side), Image.Resampling.BOX)) for part in parts]
+    uv, surface = np.concatenate([part.uv for part in parts]), joined(parts)
+    tile = np.repeat(np.arange(len(parts)), [len(part.uv) for part in parts])
+    wrapped = np.where(uv[:, 1] == 1, 1, uv[:, 1] % 1)
+    uv[:, 1] = (tile + wrapped * (1 - 1 / side)) / len(parts)
+    tint = np.concatenate([part.tint for part in parts])
+    return TexturedSurface(surface.vertices, surface.faces, uv, tint, np.concatenate(tiles))

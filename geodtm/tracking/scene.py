@@ -19,7 +19,7 @@ from geodtm.records import USUAL_RATE, Estimate, Frame
 from geodtm.stages import Target
 from geodtm.tracking.pipeline import Pipeline
 from geodtm.tracking.rollout import Pass, StoredFrame
-from geodtm.tracking.start import locate, locate_again
+from geodtm.tracking.start import locate, locate_again, locate_model
 from geodtm.tracking.track import Track
 
 MAX_OBJECTS = 100
@@ -77,8 +77,10 @@ class Scene:
         category: str | None = None,
         symmetry_axis: int | None = None,
         object_from_box: Any = None,
+        model: ObjectModel | str | Path | None = None,
+        model_scale: float | None = None,
     ) -> Estimate:
-        """Start an object on the first or the latest frame, from `pose` and `size`, from `mask` or from `box`.
+        """Start an object on the first or the latest frame, from `pose` and `size`, `mask`, `box` or `model`.
 
         Args:
             pose: `camera_from_object` (4, 4), in metres. Given with a mask or box, it only fixes the object's frame.
@@ -87,6 +89,9 @@ class Scene:
             box: a rectangle (x0, y0, x1, y1) round the object, in pixels.
             symmetry_axis: 0, 1 or 2 if the object is round about that axis of its box.
             object_from_box: (4, 4), if the box is not centred on the object's origin. Poses stay the object's.
+            model: a saved object, a mesh file or an `ObjectModel`, which is copied. Poses are in its frame. Without a
+                `pose` the object is lost until it is found, and `mask` or `box` say where to look.
+            model_scale: metres for each unit of a mesh file.
         """
         if name in self.tracks:
             raise InputError(
@@ -98,11 +103,13 @@ class Scene:
         category = pipeline.known_category(category)
         symmetry_axis = pipeline.categories.get(category or "") if symmetry_axis is None else symmetry_axis
         with self._inference():
-            start = locate(frame, pipeline.loop, pose, size, mask, box, object_from_box, symmetry_axis, category)
+            given = frame, pipeline.loop, pose, size, mask, box, object_from_box, symmetry_axis, category
+            from_model = model is not None or model_scale is not None
+            start = locate_model(model, model_scale, *given) if from_model else locate(*given)
             # A start that fails must not make its frame the scene's first.
             trial = copy(self)
             frame, time = trial._latest(frame)
-            self.tracks[name] = Track(pipeline, frame, time, *start)
+            self.tracks[name] = Track(pipeline, frame, time, start)
             vars(self).update(vars(trial))
         return self.tracks[name].estimate
 

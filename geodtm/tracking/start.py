@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from geodtm.errors import InputError
 from geodtm.geometry.boxes import Box, as_size
 from geodtm.geometry.cameras import check_centred
-from geodtm.geometry.poses import as_rigid, axis_from_y, inverse
+from geodtm.geometry.poses import as_rigid, axis_from_y, inverse, pose_from
 from geodtm.geometry.twists import adjoint
+from geodtm.mapping import ObjectModel
+from geodtm.mapping.storage import copied, load_model
 from geodtm.pictures import as_array, as_mask
 from geodtm.records import Estimate, Frame
 from geodtm.stages import Refined, Target
@@ -32,6 +36,17 @@ class ObjectFrame:
     def object_from_target(self) -> np.ndarray:
         return self.box_from_target if self.object_from_box is None else self.object_from_box @ self.box_from_target
 
+    @classmethod
+    def of(cls, model: ObjectModel) -> ObjectFrame:
+        upright = axis_from_y(model.symmetry_axis)
+        object_from_box = model.object_from_model @ upright.T
+        return cls(None if np.array_equal(object_from_box, np.eye(4)) else object_from_box, upright)
+
+    def mark(self, model: ObjectModel, symmetric: bool) -> None:
+        """Tell a new model where it lies, so that a later track can give poses in the same frame."""
+        model.object_from_model = self.object_from_target.copy()
+        model.symmetry_axis = int(self.box_from_target[:, 1].argmax()) if symmetric else None
+
     def estimate(self, target: Target, box: Box | None, refined: Refined) -> Estimate:
         """`box` is the model's, which may have been fitted again."""
         object_from_target, size, offset = self.object_from_target, target.size, self.object_from_box
@@ -48,6 +63,14 @@ class ObjectFrame:
         )
 
 
+class Start(NamedTuple):
+    target: Target
+    object_frame: ObjectFrame
+    mask: np.ndarray | None  # the first frame's
+    model: ObjectModel | None = None  # the track's own
+    exact: bool = True  # False if the model has yet to be found; the mask then only says where to look
+
+
 def locate(
     frame: Frame,
     loop: Loop,
@@ -58,10 +81,10 @@ def locate(
     object_from_box: Any,
     symmetry_axis: int | None,
     category: str | None,
-) -> tuple[Target, ObjectFrame, np.ndarray | None]:
-    """See `Scene.add`. Also returns the first frame's mask, if there is one."""
+) -> Start:
+    """See `Scene.add`."""
     if (size is None and mask is None and box is None) or (size is not None and pose is None):
-        raise InputError("To start, give a pose and a size, or a mask, or a 2D box.")
+        raise InputError("To start, give a pose and a size, or a mask, or a 2D box, or a model.")
     if object_from_box is not None and size is None:
         raise InputError("object_from_box places a box of the given size, so it needs a pose and a size.")
     pose = None if pose is None else as_rigid("pose", as_array(pose))
@@ -80,7 +103,39 @@ def locate(
     target = Target(
         camera_from_box @ upright, size @ upright[:3, :3], symmetric, category, fitted, symmetric or pose is not None
     )
-    return target, ObjectFrame(object_from_box, upright), mask
+    return Start(target, ObjectFrame(object_from_box, upright), mask)
+
+
+def locate_model(
+    source: Any,
+    scale: float | None,
+    frame: Frame,
+    loop: Loop,
+    pose: Any,
+    size: Any,
+    mask: Any,
+    box: Any,
+    object_from_box: Any,
+    symmetry_axis: int | None,
+    category: str | None,
+) -> Start:
+    """See `Scene.add`."""
+    if size is not None or object_from_box is not None:
+        raise InputError("A model brings its own box, so leave out size and object_from_box.")
+    if not isinstance(source, (str, PathLike)) and scale is not None:
+        raise InputError("model_scale converts a mesh file to metres, so it needs model= to name one.")
+    if not isinstance(source, (str, PathLike, ObjectModel)):
+        raise InputError(f"model must be a path or an ObjectModel, but is a {type(source).__name__}.")
+    mask = _checked_mask(frame, loop, mask, box) if pose is not None else _hint(frame, loop, mask, box)
+    model = copied(source if isinstance(source, ObjectModel) else load_model(Path(source), scale), symmetry_axis)
+    if pose is None:
+        camera_from_model = pose_from(model.object_from_model[:3, :3], [0, 0, 3 * model.box.diagonal])
+    else:
+        camera_from_model = as_rigid("pose", as_array(pose)) @ model.object_from_model
+        check_boxed_object(frame, camera_from_model @ model.box.pose, model.box.size, loop.range_m)
+    symmetric, fitted = model.symmetry_axis is not None, model.box.fitted
+    target = Target(camera_from_model, model.box.size, symmetric, category, fitted, model.box.fixed_axes)
+    return Start(target, ObjectFrame.of(model), mask, model, pose is not None)
 
 
 def locate_again(
@@ -94,6 +149,20 @@ def locate_again(
         last = replace(last, pose=as_rigid("pose", as_array(pose)))
         check_boxed_object(frame, last.camera_from_box, last.size, loop.range_m)
     return None if pose is None else last.pose, mask
+
+
+def _hint(frame: Frame, loop: Loop, mask: Any, box: Any) -> np.ndarray | None:
+    """Check the frame. Returns the pixels in which to look, where there need be no object yet."""
+    if mask is not None and box is not None:
+        raise InputError("Give a mask or a box, not both.")
+    _checked_mask(frame, loop, None, None)
+    if box is not None:
+        left, top, right, bottom = np.ceil(as_rectangle(box, frame.depth.shape)).astype(int)
+        mask = np.zeros(frame.depth.shape, bool)
+        mask[top:bottom, left:right] = True
+    elif mask is not None:
+        check_mask(mask := as_mask(mask, frame.depth.shape))
+    return mask
 
 
 def _checked_mask(frame: Frame, loop: Loop, mask: Any, box: Any) -> Any:

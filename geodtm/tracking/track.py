@@ -16,7 +16,7 @@ from geodtm.starting import EmptyStartError
 from geodtm.tracking.masks import masked_points, moved_to
 from geodtm.tracking.pipeline import Pipeline
 from geodtm.tracking.rollout import Anchor, Pass, StoredFrame
-from geodtm.tracking.start import ObjectFrame
+from geodtm.tracking.start import Start
 
 _FIRST_COVARIANCE = diagonal_covariance(
     1e-4, 1e-3
@@ -33,36 +33,24 @@ class Track:
         memory: the network's history; None if the pipeline has no network.
         idle_frames: for how many frames the network has left it out, the present one included.
         motion, refinement: the states of those stages.
+        placed: False from a start with a model until the object is found. `target` is then only a guess.
     """
 
-    def __init__(
-        self,
-        pipeline: Pipeline,
-        frame: Frame,
-        time: float,
-        target: Target,
-        object_frame: ObjectFrame,
-        mask: np.ndarray | None,
-    ) -> None:
-        self.pipeline, self.object_frame, self.rng = pipeline, object_frame, np.random.default_rng(pipeline.seed)
-        self.model: ObjectModel | None = None
-        self.memory, first = None, None
-        if (rollout := pipeline.rollout) is not None:
-            self.memory = rollout.new_memory(self.rng)
-            if (first := rollout.start(frame, target, mask, self.memory, pipeline.loop.start_passes)) is None:
-                raise EmptyStartError(
-                    "The start box holds too few points to track. Start where more of the object shows."
-                )
-            target = first.before
-        self.target, self.mask, self.idle_frames = target, mask, 0
-        self.motion = pipeline.motion.start(frame, target)
-        self.refinement = pipeline.refinement.start(frame, self._observation(first, target, 1.0), self.rng)
-        self.model = pipeline.refinement.model(self.refinement)
-        self._keep_with_keyframe(None if self.memory is None else self.memory.latest)
-        self._prediction = Prediction(target.pose)
+    def __init__(self, pipeline: Pipeline, frame: Frame, time: float, start: Start) -> None:
+        self.pipeline, self.object_frame = pipeline, start.object_frame
+        self.target, self.mask, self.idle_frames = start.target, start.mask, 0
+        self.rng = np.random.default_rng(pipeline.seed)
+        self.model: ObjectModel | None = start.model
+        self.memory = None if pipeline.rollout is None else pipeline.rollout.new_memory(self.rng)
         self._last_seen: tuple[float, np.ndarray] | None = None  # the time and `world_from_object`
-        self._refined = Refined(target.pose, 1.0, None if self.model is None else _FIRST_COVARIANCE)
-        self.estimate = self._tracked(frame, time)
+        if start.model is None:
+            self._begin(frame)
+        else:
+            given = Observation(self.target, 1.0, mask=self.mask), start.model, start.exact
+            self.refinement, self._refined = pipeline.refinement.resume(frame, *given, self.rng)
+            self._restart(frame)
+        self._prediction = Prediction(self.target.pose)
+        self.estimate = self._tracked(frame, time) if self._refined.present else self._lost()
 
     @property
     def boxed(self) -> Target:
@@ -77,6 +65,8 @@ class Track:
         """Where the network should look; None if the mask says that the object is hidden."""
         self._prediction, self.mask = self.pipeline.motion.predict(frame, self.motion), mask
         expected = self._boxed(self.target.at(self._prediction.pose))
+        if not self.placed:
+            return None
         if mask is None:
             return expected
         if len(points := masked_points(frame, mask)) == 0:
@@ -100,8 +90,10 @@ class Track:
             return None
         final = target.at(nearest_rigid(refined.pose))
         self.target = final if self._refined.present else self.target
+        if refined.jumped:
+            self._restart(frame)
         admitted = (self._refined.present or loop.admit == "always") and not self.idle_frames
-        return self._boxed(final) if admitted else None
+        return self._boxed(final) if admitted and self.placed and not refined.jumped else None
 
     def anchor(self) -> Anchor | None:
         """The model's keyframe for the oldest place of a history of keyframes."""
@@ -113,10 +105,7 @@ class Track:
     def update(self, frame: Frame, time: float, stored: StoredFrame | None) -> Estimate:
         """Let the stages learn from the final pose, unless the object is lost."""
         if not self._refined.present:
-            velocity = None if self.estimate.world_from_object is None else np.zeros(6)
-            lost = self.object_frame.estimate(self.target, self._box, self._refined)
-            world = None if self._last_seen is None else self._last_seen[1].copy()
-            self.estimate = replace(lost, world_from_object=world, velocity=velocity)
+            self.estimate = self._lost()
             return self.estimate
         observation = self._observation(stored, self.target, self._refined.confidence)
         self.pipeline.motion.update(self.target, self.motion)
@@ -138,10 +127,8 @@ class Track:
             target = self._unboxed(moved_to(masked_points(frame, mask), self.boxed))
         observation = Observation(target, 1.0, mask=mask)
         self._refined = refinement.correct(frame, observation, pose is not None, self.refinement)
-        self.target, self._last_seen = target.at(self._refined.pose), None
-        self.motion = self.pipeline.motion.start(frame, self.target)
-        self._restart_history(frame)
-        self.estimate = self._tracked(frame, time)
+        self._restart(frame)
+        self.estimate = self._tracked(frame, time) if self._refined.present else self._lost()
         return self.estimate
 
     def surface(self) -> np.ndarray:
@@ -157,6 +144,32 @@ class Track:
     @property
     def _box(self) -> Box | None:
         return None if self.model is None else self.model.box
+
+    def _begin(self, frame: Frame) -> None:
+        """Start the stages on an object of which only the box is known."""
+        pipeline, first, self.placed = self.pipeline, None, True
+        if pipeline.rollout is not None and self.memory is not None:
+            first = pipeline.rollout.start(frame, self.target, self.mask, self.memory, pipeline.loop.start_passes)
+            if first is None:
+                raise EmptyStartError(
+                    "The start box holds too few points to track. Start where more of the object shows."
+                )
+            self.target = first.before
+        self.motion = pipeline.motion.start(frame, self.target)
+        self.refinement = pipeline.refinement.start(frame, self._observation(first, self.target, 1.0), self.rng)
+        self.model = pipeline.refinement.model(self.refinement)
+        if self.model is not None:
+            self.object_frame.mark(self.model, self.target.symmetric)
+        self._keep_with_keyframe(None if self.memory is None else self.memory.latest)
+        self._refined = Refined(self.target.pose, 1.0, None if self.model is None else _FIRST_COVARIANCE)
+
+    def _restart(self, frame: Frame) -> None:
+        """Go on from the refinement's pose, which no motion led to."""
+        self.target, self._last_seen = self.target.at(nearest_rigid(self._refined.pose)), None
+        self.motion = self.pipeline.motion.start(frame, self.target)
+        self.placed = self._refined.present or self._refined.jumped
+        if self.placed:
+            self._restart_history(frame)
 
     def _boxed(self, target: Target) -> Target:
         if self.model is None or not self.model.box.fitted:
@@ -174,7 +187,7 @@ class Track:
         return Observation(target, confidence, seen.points, seen.object_probability, self.mask)
 
     def _keep_with_keyframe(self, stored: StoredFrame | None) -> None:
-        if self.model is not None and self.model.latest is self.model.keyframes[-1]:
+        if self.model is not None and self.model.latest in self.model.keyframes[-1:]:
             self.model.keyframes[-1].encoded = self.model.keyframes[-1].encoded or stored
 
     def _restart_history(self, frame: Frame) -> None:
@@ -183,6 +196,13 @@ class Track:
             self.pipeline.rollout.start(frame, self.boxed, self.mask, self.memory, 1)
             if anchor := self.anchor():
                 self.pipeline.rollout.anchor(self.memory, anchor)
+
+    def _lost(self) -> Estimate:
+        lost = self.object_frame.estimate(self.target, self._box, self._refined)
+        if self._last_seen is None:
+            return lost
+        velocity = None if self.estimate.world_from_object is None else np.zeros(6)
+        return replace(lost, world_from_object=self._last_seen[1].copy(), velocity=velocity)
 
     def _tracked(self, frame: Frame, time: float) -> Estimate:
         estimate = self.object_frame.estimate(self.target, self._box, self._refined)

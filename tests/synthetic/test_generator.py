@@ -145,7 +145,7 @@ def test_bad_recipes_are_refused(tmp_path, cli, override, message):
     assert message in cli("generate", tmp_path, override, status=2)
 
 
-def test_the_users_meshes_keep_their_shape_and_texture(tmp_path, open3d):
+def test_the_users_meshes_keep_their_shape_and_texture(tmp_path):
     folder = tmp_path / "my méshes, 1"
     folder.mkdir()
     Image.fromarray(np.uint8([[[250, 0, 0]] * 8] * 4 + [[[0, 0, 250]] * 8] * 4)).save(folder / "paint.png")

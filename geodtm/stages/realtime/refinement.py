@@ -14,7 +14,7 @@ from geodtm.errors import unknown
 from geodtm.geometry.boxes import Box
 from geodtm.geometry.twists import diagonal_covariance, twist_between
 from geodtm.mapping import MappingSettings, ObjectModel, RegistrationSettings
-from geodtm.mapping.alignment import WIDE, Alignment
+from geodtm.mapping.alignment import FINE, WIDE, Alignment
 from geodtm.mapping.keyframes import bearing
 from geodtm.mapping.segmentation import Labels
 from geodtm.records import Frame
@@ -22,6 +22,7 @@ from geodtm.registration.colour import Exposure
 from geodtm.registration.fit import continued_share
 from geodtm.stages.base import Refinement
 from geodtm.stages.realtime.confidence import Cues, chance_of_no_slip, filtered
+from geodtm.stages.realtime.finding import Finder
 from geodtm.stages.realtime.hypotheses import Hypotheses, Hypothesis
 from geodtm.stages.realtime.presence import Presence
 from geodtm.stages.realtime.rest import Rest
@@ -44,6 +45,7 @@ class _State:
     exposure: Exposure
     rest: Rest
     presence: Presence
+    finder: Finder
     rng: np.random.Generator
     pose: np.ndarray  # the last trusted one
     covariance: np.ndarray = field(default_factory=lambda: np.zeros((6, 6)))  # of that, against the keyframes
@@ -90,12 +92,27 @@ class SurfaceRefinement(Refinement):
             )
         view = model.window(frame, exposure.gains, None, pose).view
         presence = Presence(self.presence, continued_share(model.surfels, view, pose, box))
-        return _State(model, exposure, Rest(pose, frame.camera_from_world), presence, rng, pose)
+        finder = Finder(model, exposure, rng, placed=True)
+        return _State(model, exposure, Rest(pose, frame.camera_from_world), presence, finder, rng, pose)
+
+    def resume(
+        self, frame: Frame, observation: Observation, model: ObjectModel, exact: bool, rng: np.random.Generator
+    ) -> tuple[_State, Refined]:
+        model.mapping, model.registration = self.mapping, self.registration
+        pose, exposure = observation.target.pose, Exposure(frame.rgb)
+        finder = Finder(model, exposure, rng, placed=False)
+        state = _State(model, exposure, Rest(pose, None), Presence(self.presence, 0.0), finder, rng, pose)
+        return state, self.correct(frame, observation, exact, state)
 
     def refine(self, frame: Frame, observation: Observation, prediction: Prediction, state: _State) -> Refined:
         state.exposure.follow(frame.rgb)
         hypotheses = self._hypotheses(frame, observation, [prediction.pose, *prediction.alternatives], state)
-        hypothesis = hypotheses.best(observation.target.pose, self.restarts, state.rng)
+        hypothesis = hypotheses.best(observation.target.pose, self.restarts, state.rng) if state.finder.placed else None
+        tracked = hypothesis.alignment if hypothesis and hypothesis.present else None
+        if (found := state.finder.better_pose(frame, observation.mask, tracked)) is not None:
+            return self._found_at(found, frame, observation, state)
+        if hypothesis is None:
+            return Refined(state.pose, 0.0, _ANY_POSE, present=False)
         best, state.hypothesis = hypothesis.alignment, hypothesis if hypothesis.present else None
         if not hypothesis.present:
             state.presence.miss()
@@ -123,6 +140,11 @@ class SurfaceRefinement(Refinement):
     def correct(self, frame: Frame, observation: Observation, exact: bool, state: _State) -> Refined:
         model, pose = state.model, observation.target.pose
         model.latest = None
+        if not (exact or state.finder.placed):
+            found = state.finder.begin(frame, observation.mask)
+            lost = Refined(state.pose, 0.0, _ANY_POSE, present=False)
+            return lost if found is None else self._found_at(found, frame, observation, state)
+        state.finder.place(frame, observation.mask, pose)
         state.presence.trust()
         hypotheses = self._hypotheses(frame, observation, [pose], state)
         best = hypotheses.aligned(pose, WIDE)
@@ -142,6 +164,17 @@ class SurfaceRefinement(Refinement):
     def model(self, state: _State) -> ObjectModel:
         return state.model
 
+    def _found_at(self, pose: np.ndarray, frame: Frame, observation: Observation, state: _State) -> Refined:
+        """Go on from a pose that the finder has verified."""
+        state.model.latest, state.pose = None, pose
+        state.presence.trust()
+        hypotheses = self._hypotheses(frame, observation, [pose], state)
+        state.hypothesis = hypotheses.aligned(pose, FINE)
+        best = state.hypothesis.alignment
+        state.covariance = filtered(np.zeros((6, 6)), 25 * hypotheses.motion, best.registration.information)
+        state.pose, state.rest = best.pose, Rest(best.pose, frame.camera_from_world)
+        return self._judged(best, best.pose, observation, state)._replace(jumped=True)
+
     def _hypotheses(
         self, frame: Frame, observation: Observation, expected: Sequence[np.ndarray], state: _State
     ) -> Hypotheses:
@@ -157,7 +190,7 @@ class SurfaceRefinement(Refinement):
         evidence = state.presence.likeness(alignment), alignment.fit.contradicted
         state.cues = Cues.of(keyframe, symmetric, *evidence)
         confidence = state.cues.probability(self.calibration) * chance_of_no_slip(state.covariance, symmetric)
-        return Refined(pose, confidence, keyframe + state.covariance)
+        return Refined(pose, confidence * state.finder.certainty, keyframe + state.covariance)
 
 
 def _is_same_view(state: _State) -> bool:

@@ -1,0 +1,217 @@
+"""The model of an object whose mesh is given."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+import cv2
+import numpy as np
+
+from geodtm.errors import InputError
+from geodtm.geometry.boxes import Box
+from geodtm.geometry.poses import axis_from_y, inverse, pose_from, transform
+from geodtm.mapping.alignment import FINE, Alignment, align
+from geodtm.mapping.keyframes import Features, Keyframe, bearing, free_depth
+from geodtm.mapping.mesh_views import depth_of, drawing_of, patches_of, surfels_on
+from geodtm.mapping.model import ObjectModel
+from geodtm.mapping.segmentation import Labels, colour_samples, object_probability, prior_odds
+from geodtm.mapping.settings import MappingSettings, RegistrationSettings
+from geodtm.mapping.surfels import CONFIRMED
+from geodtm.mapping.window import Window
+from geodtm.registration import SURFEL, PosePrior
+from geodtm.registration.colour import ColourStatistics
+from geodtm.registration.outline import CONTOUR_POINT
+from geodtm.registration.texture import PATCH, find_patches
+from geodtm.synthetic.meshes import Mesh, TexturedSurface
+from geodtm.view import depth_noise
+
+Seen = TypeVar("Seen", bound=Features)
+_DIAGONALS_M = (0.005, 3.0)  # of a mesh that is in metres
+_OUTLINE_DETAIL, _TEXTURE_DETAIL = (5_000, 1 / 64), (60_000, 1 / 160)  # from so many faces, cluster at such diagonals
+_THINNEST = 0.01  # diagonals, of the box
+_PLAIN = 0.005  # the deviation under which a mesh's colours are a default, and not the object's
+_SAME_VIEW = math.cos(math.radians(2))
+_KEPT_VIEWS = 8
+_ON_SURFACE = 0.05  # diagonals, beside the sensor's noise
+_PATCH_SIDES = (64, 256)  # pixels that the diagonal may span when the texture is drawn
+_FEWEST_CELLS = 30
+_NO_CONTOUR, _NO_PATCHES, _NO_SURFELS = (np.empty(0, kind) for kind in (CONTOUR_POINT, PATCH, SURFEL))
+
+
+def in_metres(mesh: TexturedSurface, scale: float | None, name: str | Path) -> TexturedSurface:
+    if scale is not None and not (isinstance(scale, (int, float, np.number)) and 0 < scale < math.inf):
+        raise InputError(f"The model's scale must be a positive number of metres for each unit, but is {scale!r}.")
+    extent = float(np.linalg.norm(np.ptp(mesh.vertices, axis=0)))
+    if not _DIAGONALS_M[0] <= (diagonal := extent * (scale or 1)) <= _DIAGONALS_M[1]:
+        cause = "probably in millimetres" if scale is None and diagonal > 1 else "not in metres"
+        raise InputError(
+            f"{name} is {diagonal:.4g} across{'' if scale is None else ' at that scale'}, so it is {cause}: an object "
+            f"must measure {_DIAGONALS_M[0]:g} to {_DIAGONALS_M[1]:g} m. Give the metres in one unit as model_scale "
+            "(--model-scale): 0.001 for millimetres, 0.01 for centimetres."
+        )
+    return mesh if scale is None else replace(mesh, vertices=mesh.vertices * scale)
+
+
+@dataclass(eq=False)
+class _View:
+    sight: np.ndarray
+    distance: float
+    outline: Keyframe
+    visible: np.ndarray  # indices of surfels
+
+
+class MeshModel(ObjectModel):
+    """Its shape is the mesh's and never changes. The outline is drawn afresh for each viewpoint.
+
+    It learns the colours of its surfels, and keyframes that hold texture alone.
+
+    Attributes:
+        given: the mesh, in the object's frame.
+    """
+
+    def __init__(
+        self,
+        given: TexturedSurface,
+        symmetry_axis: int | None,
+        mapping: MappingSettings,
+        registration: RegistrationSettings,
+    ) -> None:
+        low, high, upright = given.vertices.min(axis=0), given.vertices.max(axis=0), axis_from_y(symmetry_axis)
+        size = np.maximum(high - low, _THINNEST * np.linalg.norm(high - low)) @ upright[:3, :3]
+        super().__init__(Box(np.eye(4), size, False, True), mapping, registration)
+        self.given, self.symmetry_axis = given, symmetry_axis
+        self.object_from_model = pose_from(translation=(low + high) / 2) @ upright
+        fine = self._simplified(given, *_TEXTURE_DETAIL)
+        self._fine, self._coarse = self._drawable(fine), self._drawable(self._simplified(fine, *_OUTLINE_DETAIL))
+        self.surfels = surfels_on(self._fine)
+        if len(self.surfels) < _FEWEST_CELLS:
+            raise InputError("The mesh has next to no surface: its triangles are specks or lines. Export it again.")
+        self.coloured = self._textured = bool(self.surfels["colour"].std(axis=0).max() > _PLAIN)
+        self._views: list[_View] = []
+        self._textures: list[Features] = []
+
+    def unused(self, symmetry_axis: int | None) -> MeshModel:
+        return MeshModel(self.given, symmetry_axis, self.mapping, self.registration)
+
+    def mesh(self) -> TexturedSurface:
+        return self.given
+
+    def keyframes_for(self, pose: np.ndarray) -> list[Keyframe]:
+        """The mesh's outline from this viewpoint, with the texture of the earliest keyframe that is near it."""
+        outline, near = self._view(pose).outline, self._near(self.keyframes, pose, 1.5)
+        return [replace(outline, patches=near.patches, encoded=near.encoded) if near else outline]
+
+    def surfels_for(self, pose: np.ndarray) -> np.ndarray:
+        return self.surfels[self._view(pose).visible]
+
+    def align(self, window: Window, start: np.ndarray, prior: PosePrior, reaches: Sequence[float]) -> Alignment:
+        found = self._align(window, start, prior, reaches)
+        if bearing(found.pose) @ self._view(start).sight < _SAME_VIEW:
+            found = self._align(window, found.pose, prior, FINE[1:])
+        return found
+
+    def learn(
+        self,
+        window: Window,
+        pose: np.ndarray,
+        labels: Labels | None,
+        covariance: np.ndarray | None = None,
+        known: bool = False,
+    ) -> None:
+        rates = self.mapping.object_colour_rate, self.mapping.background_colour_rate
+        mask, view = self._segmented(window, pose, labels, rates) > 0.5, window.view
+        if (area := int(np.count_nonzero(mask))) < _FEWEST_CELLS:
+            return
+        self._paint(window, pose, mask)
+        patches = find_patches(mask, view, window.pyramid, pose, self.mapping.patches)
+        self.latest = Features(pose, _NO_CONTOUR, patches)
+        if len(self.keyframes) < self.mapping.max_keyframes and self._is_novel(pose, area):
+            free = free_depth(view.points[..., 2])
+            self.latest = Keyframe(pose, _NO_CONTOUR, patches, _NO_SURFELS, area, free, view.intrinsics)
+            self.restore([*self.keyframes, self.latest])
+
+    def learn_colours(self, window: Window, pose: np.ndarray) -> None:
+        self.colours = ColourStatistics()
+        for _ in range(2):
+            probability = self._segmented(window, pose, None, (1.0, 1.0))
+        self._paint(window, pose, probability > 0.5)
+
+    def _align(self, window: Window, start: np.ndarray, prior: PosePrior, reaches: Sequence[float]) -> Alignment:
+        views: list[Features] = [*self.keyframes_for(start)]
+        if self.latest is not None and self.latest.patches is not views[0].patches:
+            views.append(self.latest)
+        if self._textured:
+            views.append(self._texture(window, start))
+        how = window, start, prior, reaches, self.registration
+        return align(self.surfels_for(start), views, self.colours, self.box, *how)
+
+    def _segmented(
+        self, window: Window, pose: np.ndarray, labels: Labels | None, rates: tuple[float, float]
+    ) -> np.ndarray:
+        """Each cell's object probability. Only what lies on the mesh can be the object. The histograms learn."""
+        view, diagonal = window.view, self.box.diagonal
+        depth, drawn = view.points[..., 2], depth_of(self._coarse, pose, view.intrinsics, window.bins.shape)
+        odds, outside = prior_odds(window, pose, pose, self.box.size / 2 + _ON_SURFACE * diagonal, labels, [])
+        within, nearer = drawn > 0, (drawn - depth) / (_ON_SURFACE * diagonal + 3 * depth_noise(drawn))
+        on_mesh, hiding = within & (np.abs(nearer) < 1), within & (nearer >= 1) & (depth > 0)
+        # A cell of the box that is clear of the silhouette is near the object, but no part of it.
+        clear = cv2.dilate(within.view(np.uint8), np.ones((3, 3), np.uint8)) == 0
+        outside = np.where(clear | hiding, np.maximum(outside, 0.1), np.where(on_mesh, 0, 0.01)).astype(np.float32)
+        covered = np.where(hiding, -1, CONFIRMED * on_mesh).astype(np.float32)
+        probability = object_probability(
+            odds, outside, self.colours.against_near.take(window.bins), covered, view.normals
+        )
+        self.colours.learn(window.bins, colour_samples(probability, odds, outside, covered), rates)
+        return probability
+
+    def _paint(self, window: Window, pose: np.ndarray, mask: np.ndarray) -> None:
+        """Average the view's colours into the surfels. Without colours of their own, unseen ones take the mean."""
+        view, surfels, visible = window.view, self.surfels, self._view(pose).visible
+        seen = transform(pose, surfels["point"][visible]) @ view.intrinsics.T
+        columns, rows = np.rint(seen[:, :2] / seen[:, 2:].clip(1e-3)).clip(0, len(mask) - 1).astype(int).T
+        own = mask[rows, columns]
+        if not own.any():
+            return
+        at, colours = visible[own], view.colours[rows[own], columns[own]]
+        if not self._textured:
+            surfels["colour"][surfels["weight"] == CONFIRMED], self.coloured = colours.mean(axis=0), True
+        views = surfels["weight"][at] - CONFIRMED + 1
+        surfels["colour"][at] += (colours - surfels["colour"][at]) / (views[:, None] + self._textured)
+        surfels["weight"][at] = CONFIRMED + np.minimum(views, self.mapping.max_surfel_weight)
+
+    def _view(self, pose: np.ndarray) -> _View:
+        sight, distance = bearing(pose), math.hypot(*pose[:3, 3])
+        for view in reversed(self._views):
+            if view.sight @ sight > _SAME_VIEW and abs(distance - view.distance) < 0.1 * distance:
+                return view
+        drawing, points = drawing_of(self._coarse, self.box.diagonal, pose), self.surfels["point"]
+        facing = np.flatnonzero(np.sum(self.surfels["normal"] * (points + distance * sight), axis=1) < 0)
+        contour, free = drawing.contour(2 * self.mapping.contour_points), np.zeros((1, 1), np.float32)
+        outline = Keyframe(pose, contour, _NO_PATCHES, _NO_SURFELS, 0, free, drawing.intrinsics)
+        self._views = [
+            *self._views[-_KEPT_VIEWS:],
+            _View(sight, distance, outline, facing[drawing.shows(points[facing])]),
+        ]
+        return self._views[-1]
+
+    def _texture(self, window: Window, pose: np.ndarray) -> Features:
+        """Patches of the mesh's own texture, as fine as the camera shows it."""
+        if (near := self._near(self._textures, pose, 1)) is None:
+            side = window.pyramid.intrinsics[0, 0] * self.box.diagonal / max(pose[2, 3], self.box.diagonal)
+            patches = patches_of(self._fine, pose, int(np.clip(side, *_PATCH_SIDES)), self.mapping.patches)
+            self._textures = [*self._textures[-_KEPT_VIEWS:], near := Features(pose, _NO_CONTOUR, patches)]
+        return near
+
+    def _near(self, views: Sequence[Seen], pose: np.ndarray, spacings: float) -> Seen | None:
+        sight, least = bearing(pose), math.cos(spacings * math.radians(self.mapping.keyframe_spacing_deg))
+        return next((view for view in views if bearing(view.pose) @ sight > least), None)
+
+    def _simplified(self, mesh: TexturedSurface, faces: int, spacing: float) -> TexturedSurface:
+        return mesh.simplified(spacing * self.box.diagonal) if len(mesh.faces) > faces else mesh
+
+    def _drawable(self, mesh: TexturedSurface) -> Mesh:
+        return replace(mesh, vertices=transform(inverse(self.object_from_model), mesh.vertices)).painted("")
