@@ -104,7 +104,9 @@ def _read_rows(path: Path) -> tuple[tuple[str, ...], _Rows]:
     columns = OWN_COLUMNS if "m33" in names else BOP_COLUMNS
     if missing := [name for name in columns if name.lower() not in names and name != "time"]:
         raise ValueError(f"it has no column {missing[0]}")
-    return columns, ((number, dict(zip(names, cells))) for number, cells in lines if not cells[0].startswith("#"))
+    # A name may begin with a hash too, but only a comment is short.
+    lines = ((number, cells) for number, cells in lines if not (cells[0][:1] == "#" and len(cells) < len(BOP_COLUMNS)))
+    return columns, ((number, dict(zip(names, cells))) for number, cells in lines)
 
 
 @contextmanager
@@ -125,7 +127,7 @@ def _numbers(row: Mapping[str, str], column: str, count: int = 1) -> np.ndarray:
     except ValueError:
         numbers = np.empty(0)
     if len(numbers) != count or not np.isfinite(numbers).all():
-        raise ValueError(f"{column} is '{row[column][:80]}', which is not {count} number{'s' * (count > 1)}")
+        raise ValueError(f"{column} is '{row[column][:80]}', which is not {f'{count} numbers' if count > 1 else 'a number'}")
     return numbers
 
 

@@ -71,6 +71,8 @@ def evaluate_dataset(
                 warn(line)
         if poses is not None:
             report = evaluate_poses(poses, sequences, category, align)
+            if lost := sum(error.status == "lost" for error in report.errors):
+                warn(f"{lost} of {len(report.errors)} frames are lost or have no pose. They count all the same.")
             if not align and all(error.status == "tracked" and not error.within(_OWN_FRAME) for error in report.starts):
                 warn("Every first pose is far from the true one. If the tracker has its own object frame, add --align.")
         else:
