@@ -56,6 +56,7 @@ class Estimate:
         velocity: (6,) along the world's axes, per second: that of the object's origin, then the angular velocity.
             It is zero on a first frame and while lost, and None when `world_from_object` is.
         covariance: (6, 6), of a twist of the pose in the object's frame; None if the pipeline has none.
+        placed: False from a start with a model until the object is first found. The pose means nothing until then.
     """
 
     pose: np.ndarray
@@ -66,6 +67,7 @@ class Estimate:
     world_from_object: np.ndarray | None = None
     velocity: np.ndarray | None = None
     covariance: np.ndarray | None = None
+    placed: bool = True
 
     @property
     def camera_from_box(self) -> np.ndarray:

@@ -85,18 +85,18 @@ def _collect(squared: np.ndarray, padded: int, bound: np.float32, found: np.ndar
 
 
 @lean
-def _extent(query: np.ndarray, order: np.ndarray, axis: int) -> tuple[np.float32, np.float32]:
-    """The middle and the width of the queries along an axis."""
-    low = high = query[order[0], axis]
+def _extent(values: np.ndarray, order: np.ndarray) -> tuple[np.float32, np.float32]:
+    """The middle and the width of the values that `order` lists."""
+    low = high = values[order[0]]
     for row in order:
-        low, high = min(low, query[row, axis]), max(high, query[row, axis])
+        low, high = min(low, values[row]), max(high, values[row])
     return (low + high) / np.float32(2), high - low
 
 
 @lean
 def _split(query: np.ndarray, order: np.ndarray) -> tuple[tuple, float, int]:
     """Reorder the queries into two halves of their box; return its centre, their radius and the first half's size."""
-    x, y, z = _extent(query, order, np.int64(0)), _extent(query, order, np.int64(1)), _extent(query, order, np.int64(2))
+    x, y, z = _extent(query[:, 0], order), _extent(query[:, 1], order), _extent(query[:, 2], order)
     centre, widest = (x[0], y[0], z[0]), 0 if x[1] >= max(y[1], z[1]) else 1 + (z[1] > y[1])
     radius, first_half = 0.0, 0
     for at in range(len(order)):

@@ -111,6 +111,10 @@ class Refinement:
         """Like `start`, from a model that it may change. Unless the pose is `exact`, the object has to be found."""
         raise InputError("This pipeline keeps no model of the object, so it cannot start from one. Use realtime.")
 
+    def needs_network(self, frame: Frame, observation: Observation, prediction: Prediction, state: Any) -> bool:
+        """Called before `refine`, with the predicted pose. If not, the network and its history leave this frame out."""
+        return True
+
     def refine(
         self, frame: Frame, observation: Observation, prediction: Prediction, state: Any
     ) -> Refined | tuple[np.ndarray, float]:
@@ -125,6 +129,10 @@ class Refinement:
         return Refined(observation.target.pose, 1.0)
 
     def model(self, state: Any) -> ObjectModel | None:
+        return None
+
+    def mask(self, frame: Frame, state: Any) -> np.ndarray | None:
+        """Booleans (H, W): where the object shows in the latest frame, in which it was tracked."""
         return None
 
     def surface(self, state: Any) -> np.ndarray:

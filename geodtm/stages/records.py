@@ -158,7 +158,6 @@ class Observation:
     Attributes:
         points: (N, 3) in camera space, with `object_probability` (N,); both None if no head labelled any.
         mask: bool (H, W), if the user gave one.
-        idle: whether the network left this resting object out, to save time.
     """
 
     target: Target
@@ -166,7 +165,6 @@ class Observation:
     points: np.ndarray | None = None
     object_probability: np.ndarray | None = None
     mask: np.ndarray | None = None
-    idle: bool = False
 
 
 class Refined(NamedTuple):
@@ -176,5 +174,4 @@ class Refined(NamedTuple):
     confidence: float
     covariance: np.ndarray | None = None  # (6, 6), of a twist in the target's frame
     present: bool = True  # whether the object was seen at all
-    resting: bool = False  # whether it rests in the world, so that it can do without the network for a few frames
     jumped: bool = False  # whether a search found it, so that earlier frames say nothing about its motion

@@ -58,7 +58,7 @@ class Scene:
         with self._inference():
             frame, time = self._advance(frame)
             expected = {track: track.predict(frame, given.get(name)) for name, track in self.tracks.items()}
-            passes = _run_networks(frame, _taking_turns(expected))
+            passes = _run_networks(frame, expected)
             finals = {track: track.refine(frame, passes.get(track)) for track in expected}
             stored = _remember(frame, finals, passes)
             for track in expected:
@@ -128,6 +128,13 @@ class Scene:
         """What has been learnt of an object so far; None if the pipeline keeps no model."""
         return self._track(name).model
 
+    def mask(self, name: str, frame: Frame) -> np.ndarray | None:
+        """Booleans (H, W): where an object shows in the latest frame. Empty while it is lost; None without a model."""
+        track = self._track(name)
+        if track.model is not None and track.estimate.status == "lost":
+            return np.zeros(frame.depth.shape, bool)
+        return track.pipeline.refinement.mask(frame, track.refinement)
+
     def _track(self, name: str) -> Track:
         if name not in self.tracks:
             raise unknown("object", name, self.tracks)
@@ -165,14 +172,6 @@ class Scene:
         """Without gradients, and for a small network on one thread: waking a second takes longer than its layers do."""
         with torch.inference_mode(), torch_threads(1 if self.pipeline.is_small else torch.get_num_threads()):
             yield
-
-
-def _taking_turns(expected: Mapping[Track, Target | None]) -> dict[Track, Target | None]:
-    """The objects that the network looks at: all that move, and of those at rest the one that has waited longest."""
-    idle = sorted((track for track in expected if track.may_idle), key=lambda track: -track.idle_frames)[1:]
-    for track in expected:
-        track.idle_frames = track.idle_frames + 1 if track in idle else 0
-    return {track: target for track, target in expected.items() if not track.idle_frames}
 
 
 def _run_networks(frame: Frame, expected: Mapping[Track, Target | None]) -> dict[Track, Pass | None]:

@@ -18,9 +18,8 @@ from geodtm.tracking.pipeline import Pipeline
 from geodtm.tracking.rollout import Anchor, Pass, StoredFrame
 from geodtm.tracking.start import Start
 
-_FIRST_COVARIANCE = diagonal_covariance(
-    1e-4, 1e-3
-)  # the first pose defines the frame; this keeps the matrix invertible
+# The first pose defines the frame, and has no error. This keeps the matrix invertible.
+_FIRST_COVARIANCE = diagonal_covariance(1e-4, 1e-3)
 
 
 class Track:
@@ -31,18 +30,19 @@ class Track:
         target: the last trusted pose, in the stages' frame: that of the first box, with any symmetry about y.
         model: what has been learnt of the object, in that frame; None if the pipeline keeps none.
         memory: the network's history; None if the pipeline has no network.
-        idle_frames: for how many frames the network has left it out, the present one included.
+        uses_network: whether the latest frame needed the network.
         motion, refinement: the states of those stages.
         placed: False from a start with a model until the object is found. `target` is then only a guess.
     """
 
     def __init__(self, pipeline: Pipeline, frame: Frame, time: float, start: Start) -> None:
         self.pipeline, self.object_frame = pipeline, start.object_frame
-        self.target, self.mask, self.idle_frames = start.target, start.mask, 0
+        self.target, self.mask, self.uses_network = start.target, start.mask, True
         self.rng = np.random.default_rng(pipeline.seed)
         self.model: ObjectModel | None = start.model
         self.memory = None if pipeline.rollout is None else pipeline.rollout.new_memory(self.rng)
         self._last_seen: tuple[float, np.ndarray] | None = None  # the time and `world_from_object`
+        self._stored: tuple[StoredFrame, np.ndarray] | None = None  # the network's last frame, and the pose in it
         if start.model is None:
             self._begin(frame)
         else:
@@ -57,23 +57,17 @@ class Track:
         """`target` with today's box."""
         return self._boxed(self.target)
 
-    @property
-    def may_idle(self) -> bool:
-        return self._refined.resting and self.memory is not None
-
     def predict(self, frame: Frame, mask: np.ndarray | None) -> Target | None:
-        """Where the network should look; None if the mask says that the object is hidden."""
+        """Where the network should look; None if it is not needed, or the mask says that the object is hidden."""
         self._prediction, self.mask = self.pipeline.motion.predict(frame, self.motion), mask
-        expected = self._boxed(self.target.at(self._prediction.pose))
-        if not self.placed:
-            return None
-        if mask is None:
-            return expected
-        if len(points := masked_points(frame, mask)) == 0:
-            return None
-        expected = moved_to(points, expected)
-        self._prediction = replace(self._prediction, pose=self._unboxed(expected).pose)
-        return expected
+        expected, visible = self._boxed(self.target.at(self._prediction.pose)), self.placed
+        if visible and mask is not None and (visible := len(points := masked_points(frame, mask)) > 0):
+            expected = moved_to(points, expected)
+            self._prediction = replace(self._prediction, pose=self._unboxed(expected).pose)
+        observation = Observation(self.target.at(self._prediction.pose), 1.0, mask=mask)
+        needed = self.pipeline.refinement.needs_network(frame, observation, self._prediction, self.refinement)
+        self.uses_network = needed
+        return expected if visible and needed else None
 
     def refine(self, frame: Frame, last: Pass | None) -> Target | None:
         """The box under which the frame enters the history, or None if it does not."""
@@ -92,7 +86,7 @@ class Track:
         self.target = final if self._refined.present else self.target
         if refined.jumped:
             self._restart(frame)
-        admitted = (self._refined.present or loop.admit == "always") and not self.idle_frames
+        admitted = (self._refined.present or loop.admit == "always") and self.uses_network
         return self._boxed(final) if admitted and self.placed and not refined.jumped else None
 
     def anchor(self) -> Anchor | None:
@@ -100,7 +94,10 @@ class Track:
         if self.model is None or not self.pipeline.anchors_history:
             return None
         keyframe = self.model.keyframes_for(self.target.pose)[0]
-        return keyframe.encoded and Anchor(keyframe.encoded, self._boxed(self.target.at(keyframe.pose)))
+        if keyframe.encoded is None:
+            return None
+        stored, camera_from_keyframe = keyframe.encoded
+        return Anchor(stored, self._boxed(self.target.at(camera_from_keyframe @ keyframe.pose)))
 
     def update(self, frame: Frame, time: float, stored: StoredFrame | None) -> Estimate:
         """Let the stages learn from the final pose, unless the object is lost."""
@@ -111,7 +108,8 @@ class Track:
         self.pipeline.motion.update(self.target, self.motion)
         box = self._box
         self.pipeline.refinement.update(frame, observation, self.refinement)
-        self._keep_with_keyframe(stored)
+        self._note(stored)
+        self._keep_with_keyframe()
         if self._box is not box:
             self._restart_history(frame)
         self.estimate = self._tracked(frame, time)
@@ -119,7 +117,7 @@ class Track:
 
     def correct(self, frame: Frame, time: float, pose: np.ndarray | None, mask: np.ndarray | None) -> Estimate:
         """Go on from the object's `pose`, or from wherever the object fits in `mask`."""
-        self.mask, self.idle_frames, refinement = mask, 0, self.pipeline.refinement
+        self.mask, refinement = mask, self.pipeline.refinement
         if pose is not None:
             target = self.target.at(pose @ self.object_frame.object_from_target)
         else:
@@ -160,7 +158,8 @@ class Track:
         self.model = pipeline.refinement.model(self.refinement)
         if self.model is not None:
             self.object_frame.mark(self.model, self.target.symmetric)
-        self._keep_with_keyframe(None if self.memory is None else self.memory.latest)
+        self._note(None if self.memory is None else self.memory.latest)
+        self._keep_with_keyframe()
         self._refined = Refined(self.target.pose, 1.0, None if self.model is None else _FIRST_COVARIANCE)
 
     def _restart(self, frame: Frame) -> None:
@@ -183,24 +182,31 @@ class Track:
 
     def _observation(self, seen: Pass | StoredFrame | None, target: Target, confidence: float) -> Observation:
         if seen is None or seen.object_probability is None:
-            return Observation(target, confidence, mask=self.mask, idle=self.idle_frames > 0)
+            return Observation(target, confidence, mask=self.mask)
         return Observation(target, confidence, seen.points, seen.object_probability, self.mask)
 
-    def _keep_with_keyframe(self, stored: StoredFrame | None) -> None:
-        if self.model is not None and self.model.latest in self.model.keyframes[-1:]:
-            self.model.keyframes[-1].encoded = self.model.keyframes[-1].encoded or stored
+    def _note(self, stored: StoredFrame | None) -> None:
+        self._stored = self._stored if stored is None else (stored, self.target.pose)
+
+    def _keep_with_keyframe(self) -> None:
+        """A new keyframe takes the network's last frame, and the camera's motion between the two."""
+        if self.model is None or self._stored is None or self.model.latest not in self.model.keyframes[-1:]:
+            return
+        (stored, pose), keyframe = self._stored, self.model.keyframes[-1]
+        keyframe.encoded = keyframe.encoded or (stored, pose @ inverse(self.target.pose))
 
     def _restart_history(self, frame: Frame) -> None:
         """Stored frames are aligned in the box, so they do not outlast a change of it."""
         if self.pipeline.rollout is not None and self.memory is not None:
             self.pipeline.rollout.start(frame, self.boxed, self.mask, self.memory, 1)
+            self._note(self.memory.latest)
             if anchor := self.anchor():
                 self.pipeline.rollout.anchor(self.memory, anchor)
 
     def _lost(self) -> Estimate:
         lost = self.object_frame.estimate(self.target, self._box, self._refined)
         if self._last_seen is None:
-            return lost
+            return replace(lost, placed=self.placed)
         velocity = None if self.estimate.world_from_object is None else np.zeros(6)
         return replace(lost, world_from_object=self._last_seen[1].copy(), velocity=velocity)
 

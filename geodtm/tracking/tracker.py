@@ -57,6 +57,10 @@ class Tracker:
     def model(self) -> ObjectModel | None:
         return self.track.model
 
+    def mask(self, frame: Frame) -> np.ndarray | None:
+        """As `Scene.mask`."""
+        return self._started().mask(_NAME, frame)
+
     def surface(self) -> np.ndarray:
         """The fused surface (M, 9) in the object's frame: points, normals and colours. Empty if none is kept."""
         return self.track.surface()

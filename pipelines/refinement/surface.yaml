@@ -29,6 +29,10 @@ hypotheses:
   score_margin: 0.03 # by which another pose has to be better
   loose_turn_deg: 20 # tried each way about the axis that the frame pins least
 
+labels: # the network runs when the score drops, and when its last labels are this far behind
+  frames: 30 # 1 runs it on every frame
+  view_deg: 10
+
 presence: # each for the expected pose in an unbroken track, and for any pose at all
   matched: [0.1, 0.4] # the share of the surface
   score: [0.0, 0.36] # the share of all the evidence, hidden or not

@@ -61,23 +61,23 @@ def test_objects_have_their_place_and_velocity_in_the_world(scene, frames, known
     assert errors(between[1:], between[:-1])[0].mean() < 0.2
 
 
-def test_objects_come_and_go_and_share_one_network_call_in_which_those_at_rest_take_turns(scene, frames, monkeypatch):
-    batches, step = [], scene.pipeline.rollout._step
+def test_objects_come_and_go_and_share_one_network_call_when_they_need_it(scene, frames, monkeypatch):
+    batches, needs, step = [], [], scene.pipeline.rollout._step
     add(scene, "still", frames)
     add(scene, "other", frames)
+    monkeypatch.setattr(scene.pipeline.rollout, "_step", lambda *a: batches.append(len(a[0].points)) or step(*a))
     for at in range(1, 12):
-        if at == 6:
-            monkeypatch.setattr(
-                scene.pipeline.rollout, "_step", lambda *a: batches.append(len(a[0].points)) or step(*a)
-            )
+        batches.clear()
         estimates = scene.step(frames[at])
+        needs.append([name for name, track in scene.tracks.items() if track.uses_network])
+        assert batches == [len(needs[-1])] * bool(needs[-1])
         if at == 3:
             add(scene, "slid", frames, 3)
         if at == 8:
-            assert {track.idle_frames for track in scene.tracks.values()} == {0, 1}
             scene.remove("still")
             scene.remove("other")
-    assert batches[2:] == [2, 1, 1, 1] and list(estimates) == ["slid"]
+    assert needs[0] == ["still", "other"] and needs[3] == ["slid"] and sum(map(len, needs)) < 6
+    assert list(estimates) == ["slid"]
     assert np.less(errors(estimates["slid"].world_from_object, CAMERAS[0] @ PLACES["slid"][-1]), [1.5, 0.5]).all()
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -56,11 +57,23 @@ class Hypotheses:
         )
         self._information, self._windows = np.diag(1 / self.motion.diagonal()), list[tuple[np.ndarray, Window]]()
 
-    def best(self, start: np.ndarray, restarts: int, rng: np.random.Generator) -> Hypothesis:
-        """From `start`; if the score has dropped, from other likely poses; and failing those, from a search."""
-        settings, best = self._settings, self.aligned(start, FINE, self._expected[0])
+    @cached_property
+    def predicted(self) -> Hypothesis:
+        """From the motion model's likeliest pose."""
+        return self.aligned(self._expected[0], FINE)
+
+    def suffices(self, hypothesis: Hypothesis) -> bool:
+        """Whether it shows the object about as well as the last few frames did."""
+        usual = self._presence.recent_score - self._settings.score_drop
+        return hypothesis.present and hypothesis.alignment.score > usual
+
+    def best(self, proposed: np.ndarray | None, restarts: int, rng: np.random.Generator) -> Hypothesis:
+        """From the prediction and the network's pose; if the score has dropped, from others; else from a search."""
+        settings, best = self._settings, self.predicted
+        if proposed is not None and self._distance(proposed, best.alignment.pose) > _DISTINCT:
+            best = max(best, self.aligned(proposed, FINE, self._expected[0]), key=lambda one: one.worth)
         for other, reaches in self._alternatives(best.alignment):
-            if best.present and best.alignment.score > self._presence.recent_score - settings.score_drop:
+            if self.suffices(best):
                 break
             challenger = self.aligned(other, reaches)
             best = challenger if challenger.worth > best.worth + settings.score_margin else best

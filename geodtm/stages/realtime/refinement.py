@@ -16,7 +16,7 @@ from geodtm.geometry.twists import diagonal_covariance, twist_between
 from geodtm.mapping import MappingSettings, ObjectModel, RegistrationSettings
 from geodtm.mapping.alignment import FINE, WIDE, Alignment
 from geodtm.mapping.keyframes import bearing
-from geodtm.mapping.segmentation import Labels
+from geodtm.mapping.masking import object_mask
 from geodtm.records import Frame
 from geodtm.registration.colour import Exposure
 from geodtm.registration.fit import continued_share
@@ -24,14 +24,16 @@ from geodtm.stages.base import Refinement
 from geodtm.stages.realtime.confidence import Cues, chance_of_no_slip, filtered
 from geodtm.stages.realtime.finding import Finder
 from geodtm.stages.realtime.hypotheses import Hypotheses, Hypothesis
+from geodtm.stages.realtime.labelling import CarriedLabels, labels_of
 from geodtm.stages.realtime.presence import Presence
 from geodtm.stages.realtime.rest import Rest
-from geodtm.stages.realtime.settings import HypothesisSettings, PresenceSettings
+from geodtm.stages.realtime.settings import HypothesisSettings, LabelSettings, PresenceSettings
 from geodtm.stages.records import Observation, Prediction, Refined
 from geodtm.starting import EmptyStartError
 
 _FEWEST_SURFELS = 30
 _ANY_POSE = np.eye(6)  # information that bounds a lost object's covariance at a metre and a radian
+_SHORT_LOSS = 2  # frames; after more, the object is too far from the prediction for the network to help
 _SAME_VIEW = 0.02  # radians
 _LEARN_EVERY = 3  # frames, of an object at rest in the same view
 _UNSEEN_MOTION = 0.003  # radians and box diagonals a frame, by which even an object that seems still may move
@@ -46,10 +48,14 @@ class _State:
     rest: Rest
     presence: Presence
     finder: Finder
+    labels: CarriedLabels
     rng: np.random.Generator
     pose: np.ndarray  # the last trusted one
     covariance: np.ndarray = field(default_factory=lambda: np.zeros((6, 6)))  # of that, against the keyframes
-    hypothesis: Hypothesis | None = None  # of the frame in hand, from `refine` until `update`
+    # Of the frame in hand:
+    hypotheses: Hypotheses | None = None  # from `needs_network` until `refine`
+    hypothesis: Hypothesis | None = None  # from `refine` until `update`
+    networked: bool = True
     cues: Cues | None = None
     skipped: int = 0  # frames since the model last learnt
 
@@ -67,20 +73,21 @@ class SurfaceRefinement(Refinement):
         registration: RegistrationSettings,
         mapping: MappingSettings,
         hypotheses: HypothesisSettings,
+        labels: LabelSettings,
         presence: PresenceSettings,
         calibration: Mapping[str, float],
     ) -> None:
         for name in set(calibration) - set(Cues._fields):
             raise unknown("cue", name, Cues._fields)
         self.registration, self.mapping, self.hypotheses, self.presence = registration, mapping, hypotheses, presence
-        self.restarts = restarts
+        self.restarts, self.labels = restarts, labels
         self.calibration = [calibration.get(name, 0.0) for name in Cues._fields]
 
     def start(self, frame: Frame, observation: Observation, rng: np.random.Generator) -> _State:
         target, exposure = observation.target, Exposure(frame.rgb)
         box, pose = Box(np.eye(4), target.size, target.fitted, target.fixed_axes), target.pose
         # The user's box outranks a network that sees no object in it.
-        for labels in (_labels(observation), None):
+        for labels in (labels_of(observation), None):
             model = ObjectModel(box, self.mapping, self.registration)
             window = model.window(frame, exposure.gains, observation.mask, pose)
             model.learn(window, pose, labels)
@@ -92,26 +99,35 @@ class SurfaceRefinement(Refinement):
             )
         view = model.window(frame, exposure.gains, None, pose).view
         presence = Presence(self.presence, continued_share(model.surfels, view, pose, box))
-        finder = Finder(model, exposure, rng, placed=True)
-        return _State(model, exposure, Rest(pose, frame.camera_from_world), presence, finder, rng, pose)
+        finder, carried = Finder(model, exposure, rng, placed=True), CarriedLabels(self.labels)
+        return _State(model, exposure, Rest(pose, frame.camera_from_world), presence, finder, carried, rng, pose)
 
     def resume(
         self, frame: Frame, observation: Observation, model: ObjectModel, exact: bool, rng: np.random.Generator
     ) -> tuple[_State, Refined]:
         model.mapping, model.registration = self.mapping, self.registration
         pose, exposure = observation.target.pose, Exposure(frame.rgb)
-        finder = Finder(model, exposure, rng, placed=False)
-        state = _State(model, exposure, Rest(pose, None), Presence(self.presence, 0.0), finder, rng, pose)
+        finder, carried = Finder(model, exposure, rng, placed=False), CarriedLabels(self.labels)
+        state = _State(model, exposure, Rest(pose, None), Presence(self.presence, 0.0), finder, carried, rng, pose)
         return state, self.correct(frame, observation, exact, state)
 
-    def refine(self, frame: Frame, observation: Observation, prediction: Prediction, state: _State) -> Refined:
+    def needs_network(self, frame: Frame, observation: Observation, prediction: Prediction, state: _State) -> bool:
         state.exposure.follow(frame.rgb)
-        hypotheses = self._hypotheses(frame, observation, [prediction.pose, *prediction.alternatives], state)
-        hypothesis = hypotheses.best(observation.target.pose, self.restarts, state.rng) if state.finder.placed else None
+        state.networked = state.finder.placed and state.presence.frames_lost < _SHORT_LOSS
+        if state.finder.placed:
+            state.hypotheses = self._hypotheses(frame, observation, [prediction.pose, *prediction.alternatives], state)
+            if state.hypotheses.suffices(predicted := state.hypotheses.predicted):
+                state.networked = state.labels.are_due(predicted.alignment.pose)
+        return state.networked
+
+    def refine(self, frame: Frame, observation: Observation, prediction: Prediction, state: _State) -> Refined:
+        hypotheses, state.hypotheses = state.hypotheses, None
+        proposed = observation.target.pose if state.networked else None
+        hypothesis = None if hypotheses is None else hypotheses.best(proposed, self.restarts, state.rng)
         tracked = hypothesis.alignment if hypothesis and hypothesis.present else None
         if (found := state.finder.better_pose(frame, observation.mask, tracked)) is not None:
             return self._found_at(found, frame, observation, state)
-        if hypothesis is None:
+        if hypotheses is None or hypothesis is None:
             return Refined(state.pose, 0.0, _ANY_POSE, present=False)
         best, state.hypothesis = hypothesis.alignment, hypothesis if hypothesis.present else None
         if not hypothesis.present:
@@ -125,17 +141,22 @@ class SurfaceRefinement(Refinement):
         unseen = _UNSEEN_MOTION + math.hypot(shift / state.model.box.diagonal, angle)
         motion = diagonal_covariance(unseen * state.model.box.diagonal, unseen)
         state.covariance = filtered(state.covariance, motion, best.registration.information)
-        return self._judged(best, pose, observation, state)._replace(resting=state.rest.believed)
+        return self._judged(best, pose, observation, state)
 
     def update(self, frame: Frame, observation: Observation, state: _State) -> None:
         assert state.hypothesis is not None
         (alignment, surprise, *_), state.hypothesis, state.pose = state.hypothesis, None, observation.target.pose
         state.presence.learn(alignment, surprise)
         state.skipped += 1
-        if observation.idle or (state.rest.believed and state.skipped < _LEARN_EVERY and _is_same_view(state)):
+        if state.networked:
+            state.labels.take(observation, state.pose)
+        else:
+            state.labels.carry()
+        # Learning waits a frame after the network, so that one step does not bear both.
+        if state.skipped < (_LEARN_EVERY if state.rest.believed and _is_same_view(state) else 1 + state.networked):
             return
         state.skipped = 0
-        state.model.learn(alignment.window, state.pose, _labels(observation), state.covariance)
+        state.model.learn(alignment.window, state.pose, state.labels.at(state.pose), state.covariance)
 
     def correct(self, frame: Frame, observation: Observation, exact: bool, state: _State) -> Refined:
         model, pose = state.model, observation.target.pose
@@ -163,6 +184,9 @@ class SurfaceRefinement(Refinement):
 
     def model(self, state: _State) -> ObjectModel:
         return state.model
+
+    def mask(self, frame: Frame, state: _State) -> np.ndarray:
+        return object_mask(state.model, frame, state.pose, state.exposure.gains)
 
     def _found_at(self, pose: np.ndarray, frame: Frame, observation: Observation, state: _State) -> Refined:
         """Go on from a pose that the finder has verified."""
@@ -197,9 +221,3 @@ def _is_same_view(state: _State) -> bool:
     """As the model last learnt from. It would teach nothing, and would only confirm its own errors."""
     latest = state.model.latest
     return latest is not None and math.dist(bearing(latest.pose), bearing(state.pose)) < _SAME_VIEW
-
-
-def _labels(observation: Observation) -> Labels | None:
-    if observation.points is None or observation.object_probability is None:
-        return None
-    return Labels(observation.points, observation.object_probability)

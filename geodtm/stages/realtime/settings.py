@@ -20,6 +20,11 @@ class HypothesisSettings(Settings):
     loose_turn_deg: Angle
 
 
+class LabelSettings(Settings):
+    frames: Annotated[int, Field(ge=1, le=10_000)]
+    view_deg: Angle
+
+
 class PresenceSettings(Settings):
     """Each is a pair: for the expected pose in an unbroken track, and for any pose at all."""
 
