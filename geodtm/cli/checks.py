@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 
 from geodtm.errors import InputError
 
-WAYS_TO_START = "--pose and --size, --mask, --box, --object or --objects"
-_ONE_OBJECT = ("--object", "--box", "--mask", "--mask-id", "--pose")
+WAYS_TO_START = "--pose and --size, --mask, --box, --model, --object or --objects"
+_ONE_OBJECT = ("--object", "--box", "--mask", "--mask-id", "--pose", "--model")
 
 
 def warn(message: str) -> None:
@@ -33,6 +33,10 @@ def check_start(start: Mapping[str, object], details: Mapping[str, object], has_
         raise InputError(
             f"--{given[0].replace('_', '-')} describes one object. With --objects, give `{given[0]}` in its entry."
         )
+    if "model_scale" in given and any(start.values()) and not start["model"]:
+        raise InputError("--model-scale converts the mesh of --model to metres. Add that, or leave it out.")
+    if start["model"] and (start["size"] or "box_centre" in given):
+        raise InputError("A model brings its own box, so leave out --size and --box-centre.")
     if "mask_id" in given and not start["mask"]:
         raise InputError("--mask-id picks a value in the image of --mask. Add that, or leave it out.")
 

@@ -32,7 +32,7 @@ Frames = Annotated[
     Optional[str], Option(metavar="START:STOP:STEP", help="Which frames, counted from 0 as in a Python slice.")
 ]
 Triple = Optional[tuple[float, float, float]]
-_START = "How to start: --pose and --size, or --mask, --box, --object or --objects"
+_START = "How to start: --pose and --size, or --mask, --box, --model, --object or --objects"
 _ROS = "ROS bags: by default, topics are found by their types"
 
 
@@ -77,6 +77,11 @@ def track(
         Optional[tuple[float, float, float, float]],
         _start_option("A rectangle round the object in the first frame, in pixels.", metavar="X0 Y0 X1 Y1"),
     ] = None,
+    model: Annotated[
+        Optional[Path],
+        _start_option("A saved object or a mesh, to find and track in its frame. --box and --mask become hints."),
+    ] = None,
+    model_scale: Annotated[Optional[float], _start_option("Metres in a unit of the mesh: 0.001 for mm.")] = None,
     annotated: Annotated[Optional[str], _start_option("An object that `geodtm inspect` lists.", "--object")] = None,
     objects: Annotated[Optional[Path], _start_option("A YAML or JSON list of several objects.")] = None,
     category: Annotated[Optional[str], _start_option("For pipelines that need to know it.")] = None,
@@ -99,18 +104,25 @@ def track(
     world_frame: WorldFrame = None,
     no_masks: Annotated[bool, Option("--no-masks", help="Do not use the recording's masks on later frames.")] = False,
     no_video: Annotated[bool, Option("--no-video", help="Do not write overlay.mp4.")] = False,
+    save_masks: Annotated[bool, Option("--save-masks", help="Also write each frame's mask to masks/.")] = False,
     rerun: Annotated[bool, Option("--rerun", help="Also write recording.rrd for the Rerun viewer.")] = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Track objects through a recording. Given no start, it shows the first frame to drag rectangles on."""
-    start = {"pose": pose, "size": size, "mask": mask, "box": box, "object": annotated}
-    details = {"box_centre": box_centre, "mask_id": mask_id, "category": category, "symmetry_axis": symmetry_axis}
+    """Track objects through a recording. Given no start, it takes the recording's mesh/, or shows the first frame."""
+    start = {"pose": pose, "size": size, "mask": mask, "box": box, "model": model, "object": annotated}
+    details: dict[str, Any] = {
+        "box_centre": box_centre,
+        "mask_id": mask_id,
+        "category": category,
+        "symmetry_axis": symmetry_axis,
+    }
+    details["model_scale"] = model_scale
     check_start(start, details, objects is not None)
     check_not_overridden("--no-masks", no_masks, "loop.masks", overrides)
     from geodtm.data.options import split_overrides
     from geodtm.sources import open_stream
     from geodtm.tracking import Scene
-    from geodtm.workflows.subjects import make_subject, pick_subjects, read_subjects
+    from geodtm.workflows.subjects import make_subject, own_subjects, pick_subjects, read_subjects
     from geodtm.workflows.track import track_stream
 
     overrides, data_overrides = split_overrides(overrides or [])
@@ -131,6 +143,7 @@ def track(
     if category is not None and scene.pipeline.category_use == "ignored":
         warn(f"--category has no effect, as the pipeline '{pipeline}' tracks every object alike.")
     with closing(stream):
+        subjects = subjects or own_subjects(stream, details, typer.echo)
         if not (subjects := subjects or pick_subjects(stream, details, typer.echo)):
             raise InputError(
                 f"Say how to start: {WAYS_TO_START}. `geodtm inspect --grid first.png` writes the first frame with a "
@@ -143,6 +156,7 @@ def track(
             out,
             video=not no_video,
             rerun=rerun,
+            masks=save_masks,
             overwrite=overwrite,
             inputs=inputs,
             warn=warn,

@@ -24,8 +24,8 @@ _COLUMNS = {"frames": "frames", **METRICS}
 
 def describe_start(name: str, estimate: Estimate) -> str:
     """A wrong depth scale or unit shows here at a glance."""
-    distance = math.hypot(*estimate.camera_from_box[:3, 3])
-    return f"{name}: size {' × '.join(f'{edge:.3f}' for edge in estimate.size)} m, {distance:.2f} m away"
+    place = f"{math.hypot(*estimate.camera_from_box[:3, 3]):.2f} m away" if estimate.placed else "not found yet"
+    return f"{name}: size {' × '.join(f'{edge:.3f}' for edge in estimate.size)} m, {place}"
 
 
 def describe_track(summary: TrackSummary) -> str:
@@ -35,7 +35,10 @@ def describe_track(summary: TrackSummary) -> str:
     unreadable = f" ({summary.unreadable} unreadable)" if summary.unreadable else ""
     used = " and ".join(["masks"] * summary.masked + ["camera poses"] * summary.camera_given)
     given = f", with the recording's {used}" if used else ""
-    return f"{summary.frames} frames, {lost}{unreadable}, {summary.step_ms:.1f} ms a frame{given}"
+    absent = "".join(
+        f"\n{name} was never found. Check the model's scale, or hint at it with --box." for name in summary.never_found
+    )
+    return f"{summary.frames} frames, {lost}{unreadable}, {summary.step_ms:.1f} ms a frame{given}{absent}"
 
 
 def describe_accuracy(figures: Mapping[str, float]) -> str:

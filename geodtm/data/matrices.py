@@ -12,7 +12,7 @@ import numpy as np
 
 from geodtm.data.image_files import read_values
 from geodtm.errors import InputError
-from geodtm.files import reading, replacing
+from geodtm.files import reading, write_text
 from geodtm.geometry.poses import as_rigid
 
 MAX_LIST_BYTES = 64 << 20
@@ -125,5 +125,5 @@ def read_times(path: Path) -> list[float]:
 
 
 def write_matrix(path: Path, matrix: np.ndarray) -> None:
-    with replacing(path) as partial:
-        np.savetxt(partial, matrix, fmt="%.9f")
+    rows = np.reshape(matrix, (len(matrix), -1)).tolist()  # `np.savetxt` takes several times as long
+    write_text(path, "".join(" ".join(f"{value:.9f}" for value in row) + "\n" for row in rows))

@@ -43,6 +43,8 @@ class RerunLog:
             self.stream.log(name, self.rerun.Pinhole(image_from_camera=camera, resolution=pixels.shape[1::-1]), picture)
 
     def log_object(self, name: str, estimate: Estimate, history: Sequence[np.ndarray]) -> None:
+        if not estimate.placed:
+            return
         rerun, box = self.rerun, np.eye(4) if estimate.object_from_box is None else estimate.object_from_box
         for path, pose in ((["objects", name], estimate.pose), (["objects", name, "box"], box)):
             self.stream.log(path, rerun.Transform3D(translation=pose[:3, 3], mat3x3=pose[:3, :3]))

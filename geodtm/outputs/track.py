@@ -4,30 +4,25 @@ from __future__ import annotations
 
 import csv
 import io
-import os
-from collections.abc import Iterable
+import math
+from collections.abc import Sequence
 from pathlib import Path
 
+import cv2
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from geodtm.data.matrices import write_matrix
 from geodtm.files import as_cell, replacing
-from geodtm.interrupts import uninterrupted
 from geodtm.records import Estimate
 
 POSES_FOLDER, TABLE_FILE, TRAJECTORY_FILE = "poses", "track.csv", "trajectory.tum"
-PLOT_FILE, SURFACE_FILE = "trajectory.png", "surface.ply"
+PLOT_FILE, MASKS_FOLDER = "trajectory.png", "masks"
+SURFACE_FILE, MESH_FILE, OBJECT_FILE = "surface.ply", "mesh.ply", "object.safetensors"
 RUN_FILE, RUN_FORMAT = "run.json", ("geodtm-track", 1)
 VIDEO_FILE, CONFIG_FILE, RERUN_FILE, CAMERA_FILE = "overlay.mp4", "config.yaml", "recording.rrd", "camera.tum"
 POSE_COLUMNS = [f"m{row}{column}" for row in range(4) for column in range(4)]
 _WORLD_COLUMNS = [f"world_{name}" for name in POSE_COLUMNS]
 _VELOCITY_COLUMNS = ["vx", "vy", "vz", "wx", "wy", "wz"]
-_PLY_TYPES = {"float": "<f4", "uchar": "u1"}
-_PLY_PROPERTIES = [
-    *(("float", name) for name in ("x", "y", "z", "nx", "ny", "nz")),
-    *(("uchar", name) for name in ("red", "green", "blue")),
-]
 
 
 def run_files(video: bool, rerun: bool) -> list[Path]:
@@ -35,10 +30,12 @@ def run_files(video: bool, rerun: bool) -> list[Path]:
     return [Path(name) for name in (RUN_FILE, CONFIG_FILE, CAMERA_FILE, *[VIDEO_FILE] * video, *[RERUN_FILE] * rerun)]
 
 
-def track_files(folder: str, frame_names: Iterable[str]) -> list[Path]:
+def track_files(folder: str, frame_names: Sequence[str], masks: bool = False) -> list[Path]:
     """Every file that one object's track may have. The guard of the output folder needs them beforehand."""
-    poses = (f"{POSES_FOLDER}/{name}.txt" for name in frame_names)
-    return [Path(folder, name) for name in (TABLE_FILE, TRAJECTORY_FILE, PLOT_FILE, SURFACE_FILE, *poses)]
+    names = [TABLE_FILE, TRAJECTORY_FILE, PLOT_FILE, SURFACE_FILE, MESH_FILE, OBJECT_FILE]
+    names += [f"{POSES_FOLDER}/{name}.txt" for name in frame_names]
+    names += [f"{MASKS_FOLDER}/{name}.png" for name in frame_names if masks]
+    return [Path(folder, name) for name in names]
 
 
 class TrackWriter:
@@ -47,9 +44,8 @@ class TrackWriter:
         (folder / POSES_FOLDER).mkdir(parents=True, exist_ok=True)
         self._add_row(["frame", "status", "confidence", *POSE_COLUMNS, "time", *_WORLD_COLUMNS, *_VELOCITY_COLUMNS])
 
-    @uninterrupted()
     def write(self, frame_name: str, seconds: float, estimate: Estimate) -> None:
-        """The TUM trajectory, of the object in camera space, leaves lost frames out."""
+        """The TUM trajectory, of the object in camera space, leaves lost frames out. Call it `uninterrupted`."""
         pose_file = self.folder / POSES_FOLDER / f"{frame_name}.txt"
         write_matrix(pose_file, estimate.pose)
         numbers = *_cells(estimate.pose, 16), f"{seconds:.6f}", *_cells(estimate.world_from_object, 16)
@@ -69,24 +65,37 @@ class TrackWriter:
 
 def append(path: Path, content: str | bytes) -> None:
     """Add all of `content`, or on a full disk none of it."""
-    before = path.stat().st_size if path.exists() else 0
-    try:
-        with path.open("ab") as file:
-            file.write(content.encode(errors="surrogateescape") if isinstance(content, str) else content)
-    except OSError:
-        if path.exists():
-            os.truncate(path, before)
-        raise
+    with path.open("ab", buffering=0) as file:
+        rest, before = content.encode(errors="surrogateescape") if isinstance(content, str) else content, file.tell()
+        try:
+            while rest:
+                rest = rest[file.write(rest) :]
+        except OSError:
+            file.truncate(before)
+            raise
 
 
 def append_pose(path: Path, seconds: float, pose: np.ndarray) -> None:
     """Add a line to a trajectory in TUM's format."""
-    values = seconds, *pose[:3, 3], *Rotation.from_matrix(pose[:3, :3]).as_quat()
+    values = seconds, *pose[:3, 3].tolist(), *_quaternion(pose)
     append(path, " ".join(f"{value:.6f}" for value in values).encode() + b"\n")
 
 
+def _quaternion(pose: np.ndarray) -> list[float]:
+    """(x, y, z, w), from the largest row of 4·q·qᵀ. SciPy's takes a tenth as long as a whole step."""
+    (a, b, c), (d, e, f), (g, h, i) = pose[:3, :3].tolist()
+    rows = [
+        [1 + a - e - i, b + d, c + g, h - f],
+        [b + d, 1 - a + e - i, f + h, c - g],
+        [c + g, f + h, 1 - a - e + i, d - b],
+        [h - f, c - g, d - b, 1 + a + e + i],
+    ]
+    row = rows[max(range(4), key=lambda at: rows[at][at])]
+    return [value / math.hypot(*row) for value in row]
+
+
 def _cells(values: np.ndarray | None, count: int) -> list[str]:
-    return [""] * count if values is None else [f"{value:.9f}" for value in values.ravel()]
+    return [""] * count if values is None else [f"{value:.9f}" for value in values.ravel().tolist()]
 
 
 def read_table(folder: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -97,11 +106,8 @@ def read_table(folder: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return np.array([row[1] == "tracked" for row in rows]), numbers[:, 0], numbers[:, 1:].reshape(-1, 4, 4)
 
 
-def write_surface(path: Path, surfels: np.ndarray) -> None:
-    """Points, normals and colours (M, 9) as a binary PLY point cloud."""
-    columns = [*surfels[:, :6].T, *np.round(255 * surfels[:, 6:].T.clip(0, 1))]
-    vertices = np.rec.fromarrays(columns, dtype=[(name, _PLY_TYPES[kind]) for kind, name in _PLY_PROPERTIES])
-    properties = (f"property {kind} {name}" for kind, name in _PLY_PROPERTIES)
-    header = ["ply", "format binary_little_endian 1.0", f"element vertex {len(surfels)}", *properties, "end_header\n"]
-    with replacing(path) as partial:
-        partial.write_bytes("\n".join(header).encode() + vertices.tobytes())
+def write_mask(folder: Path, frame_name: str, mask: np.ndarray) -> None:
+    """An 8-bit PNG image, 255 on the object."""
+    (folder / MASKS_FOLDER).mkdir(exist_ok=True)
+    with replacing(folder / MASKS_FOLDER / f"{frame_name}.png") as partial:
+        partial.write_bytes(cv2.imencode(".png", mask * np.uint8(255))[1].tobytes())

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import subprocess
+import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
 from signal import strsignal
 
+import cv2
 import imageio_ffmpeg
 import numpy as np
 
 from geodtm.errors import InputError
 
-# H.264 needs even sides. One quick thread leaves the other cores to the tracker.
-_OPTIONS = [
-    *("-vcodec", "libx264", "-pix_fmt", "yuv420p"),
-    *("-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-sws_flags", "fast_bilinear"),
-    *("-preset", "ultrafast", "-crf", "25", "-threads", "1", "-movflags", "+faststart"),
-]
+# One quick thread leaves the other cores to the tracker.
+_OPTIONS = ["-vcodec", "libx264", "-preset", "ultrafast", "-crf", "25", "-threads", "1", "-movflags", "+faststart"]
+_F_SETPIPE_SZ = 1031  # named in `fcntl` from Python 3.10
 _STOPPED = 255  # ffmpeg's exit status when a signal made it finish the file early
 
 
@@ -40,8 +39,10 @@ class VideoWriter:
             raise InputError(
                 f"{self.path} has pictures of shape {self._shape}, and cannot take one of {picture.shape}."
             )
+        # H.264 needs even sides. OpenCV converts the colours faster than ffmpeg does, and that halves the bytes.
+        even = cv2.copyMakeBorder(picture, 0, picture.shape[0] % 2, 0, picture.shape[1] % 2, cv2.BORDER_REPLICATE)
         try:
-            self._encoder.stdin.write(np.ascontiguousarray(picture).data)
+            self._encoder.stdin.write(cv2.cvtColor(even, cv2.COLOR_RGB2YUV_I420).data)
         except (BrokenPipeError, ValueError):  # the latter once it is closed
             self.close()
             raise OSError(f"{self.path} could not be written: ffmpeg ended early.") from None
@@ -65,7 +66,8 @@ class VideoWriter:
             ffmpeg = imageio_ffmpeg.get_ffmpeg_exe()
         except RuntimeError as error:
             raise OSError(f"{self.path} cannot be written without ffmpeg. Install it, or add --no-video.") from error
-        source = "-f", "rawvideo", "-pix_fmt", "rgb24", "-s", f"{shape[1]}x{shape[0]}", "-r", f"{self.fps:.2f}"
+        size = "x".join(str(side + side % 2) for side in shape[1::-1])
+        source = "-f", "rawvideo", "-pix_fmt", "yuv420p", "-s", size, "-r", f"{self.fps:.2f}"
         self._shape, self._messages = shape, tempfile.TemporaryFile()  # noqa: SIM115
         # imageio-ffmpeg's own writer ignores the exit status. In its own session, ffmpeg does not get Ctrl-C.
         self._encoder = subprocess.Popen(
@@ -75,3 +77,8 @@ class VideoWriter:
             stderr=self._messages,
             start_new_session=True,
         )
+        if sys.platform == "linux" and self._encoder.stdin is not None:
+            import fcntl
+
+            with suppress(OSError):  # in the usual 64 KiB, every picture would wait for the encoder
+                fcntl.fcntl(self._encoder.stdin, _F_SETPIPE_SZ, 1 << 20)

@@ -32,6 +32,8 @@ _RECTIFIED = re.compile(r"(?<![a-z])rect(ified)?(?![a-z])")
 
 
 class RosSource(Source):
+    decodes_in_threads = True
+
     def __init__(self, path: Path, bag: Bag, options: ReadOptions, ros: RosOptions) -> None:
         super().__init__(path)
         self.format, self.bag = "ros1" if bag.is_ros1 else "ros2", bag

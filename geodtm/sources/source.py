@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from geodtm.data.recording import Recording
 from geodtm.records import USUAL_RATE, Frame, Sequence
 
 
@@ -56,6 +57,7 @@ class Source(ABC):
     has_camera_poses = False
     is_live = False
     can_fork = True  # whether a forked process can read it
+    decodes_in_threads = False  # whether several of its captures can be decoded at once
 
     def __init__(self, path: Path) -> None:
         self.path, self.name = path, path.resolve().name
@@ -83,6 +85,7 @@ class SequenceSource(Source):
         self.sequence, self.has_camera_poses, self.count = sequence, has_camera_poses, len(sequence)
         self.path, self.name, self.format = sequence.path, sequence.name, sequence.format
         self.warnings, self.notes = list(sequence.warnings), sequence.notes
+        self.decodes_in_threads = isinstance(sequence, Recording)
 
     def captures(self, numbers: range | None = None) -> Generator[Capture, None, None]:
         sequence = self.sequence

@@ -17,14 +17,21 @@ def save_figure(figure: Figure, path: Path) -> None:
         figure.savefig(partial)
 
 
+def _margins(left: float, bottom: float) -> dict[str, float]:
+    return {"left": left, "bottom": bottom, "right": 0.985, "top": 0.98, "wspace": 0.07, "hspace": 0.1}
+
+
 def plot_track(path: Path, tracked: np.ndarray, confidence: np.ndarray, poses: np.ndarray) -> None:
-    figure = Figure(figsize=(9, 6), layout="constrained")
-    panels = position, angle, trust = figure.subplots(3, sharex=True)
+    first = int(tracked.argmax())
+    turns, poses = np.degrees(rotation_error(poses, poses[first])), poses.copy()
+    turns[:first] = poses[:first] = np.nan  # the object had not been found
+    figure = Figure(figsize=(9, 6))  # working out a layout would take as long as drawing
+    panels = position, angle, trust = figure.subplots(3, sharex=True, gridspec_kw=_margins(0.09, 0.08))
     for values, name, colour in zip(poses[:, :3, 3].T, "xyz", ("tab:red", "tab:green", "tab:blue")):
         position.plot(values, color=colour, label=name)
     position.set_ylabel("in camera space (m)")
     position.legend(ncols=3)
-    angle.plot(np.degrees(rotation_error(poses, poses[0])), color="black")
+    angle.plot(turns, color="black")
     angle.set_ylabel("turn since start (°)")
     trust.plot(confidence, color="black")
     trust.set(ylabel="confidence", ylim=(0, 1.03), xlabel="frame (lost ones are shaded)")
@@ -38,8 +45,8 @@ def plot_accuracy(
     path: Path, errors: Mapping[str, np.ndarray], by_occlusion: Mapping[str, Mapping[str, float]]
 ) -> None:
     """`errors` holds each category's rotation and translation errors, (frames, 2) in degrees and centimetres."""
-    figure = Figure(figsize=(13, 3.8), layout="constrained")
-    rotation, translation, occlusion = figure.subplots(1, 3, sharey=True)
+    figure = Figure(figsize=(13, 3.8))
+    rotation, translation, occlusion = figure.subplots(1, 3, sharey=True, gridspec_kw=_margins(0.055, 0.13))
     for column, (axes, label, limit) in enumerate(
         [(rotation, "rotation error (°)", 30), (translation, "translation error (cm)", 10)]
     ):

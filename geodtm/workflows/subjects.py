@@ -13,6 +13,7 @@ from unicodedata import normalize
 import numpy as np
 
 from geodtm.config import read_yaml
+from geodtm.data.folder import FolderSequence
 from geodtm.data.masks import read_mask
 from geodtm.data.matrices import read_pose
 from geodtm.data.recording import Recording
@@ -27,7 +28,7 @@ from geodtm.visualization.picker import pick_rectangles
 
 _KEYS = (
     *("name", "object", "pose", "size", "mask", "mask_id", "box", "box_centre"),
-    *("category", "symmetry_axis", "first_frame"),
+    *("model", "model_scale", "category", "symmetry_axis", "first_frame"),
 )
 _COUNTS = {"size": (3,), "box_centre": (3,), "box": (4,), "pose": (12, 16)}
 _FORMS = {
@@ -36,6 +37,7 @@ _FORMS = {
     "pose": "a file or a 4×4 matrix",
     **dict.fromkeys(("mask_id", "first_frame"), "a whole number"),
     "symmetry_axis": "0, 1 or 2",
+    "model_scale": "a number with a decimal point",
 }
 _AXES = {"x": 0, "y": 1, "z": 2}
 _MAX_OBJECTS = 100
@@ -58,6 +60,8 @@ def make_subject(stream: Stream, folder: Path = Path(), **given: Any) -> Subject
     name = str(start.pop("name", annotated or "object"))
     if isinstance(start.get("pose"), (str, Path)):
         start["pose"] = read_pose(folder / start["pose"])
+    if "model" in start:
+        start["model"] = folder / start["model"]
     mask_id = start.pop("mask_id", None)
     if "mask" in start:
         start["mask"] = read_mask(folder / start["mask"], mask_id)
@@ -68,9 +72,24 @@ def make_subject(stream: Stream, folder: Path = Path(), **given: Any) -> Subject
     if annotated is not None:
         if "pose" in start:
             raise InputError("An annotated object has a pose of its own, so give either the object or a pose.")
-        known, first = _annotated_start(stream, str(annotated), first, sized=not {"size", "mask", "box"} & set(start))
+        sized = not {"size", "mask", "box", "model"} & set(start)
+        known, first = _annotated_start(stream, str(annotated), first, sized)
         start = {**known, **start}
     return Subject(name, start, first)
+
+
+def own_subjects(stream: Stream, details: Mapping[str, Any], say: Callable[[str], None]) -> list[Subject]:
+    """The object of the recording's `mesh/`, if it has one, with the first frame's mask as a hint."""
+    sequence = stream.source.sequence
+    if not isinstance(sequence, FolderSequence) or sequence.mesh is None:
+        if details.get("model_scale") is not None:
+            raise InputError(f"--model-scale is for a mesh, and {stream.source.path} has none. Add --model.")
+        return []
+    subject, first = make_subject(stream, model=sequence.mesh, **details), stream.first().number
+    if sequence.has_mask(first) and (mask := sequence.mask(first) != 0).any():
+        subject.start["mask"] = mask
+    say(f"Starting from {sequence.mesh}{', with the first mask as a hint' * ('mask' in subject.start)}.")
+    return [subject]
 
 
 def pick_subjects(stream: Stream, details: Mapping[str, Any], say: Callable[[str], None]) -> list[Subject]:
@@ -156,7 +175,7 @@ def _converted(key: str, value: Any) -> Any:
     if isinstance(value, str):
         # JSON escapes an emoji as two halves, which YAML does not join.
         value = value.encode("utf-16", "surrogatepass").decode("utf-16")
-    if key in ("mask", "pose") and isinstance(value, str):
+    if key in ("mask", "pose", "model") and isinstance(value, str):
         return value.replace("\\", "/")
     if key in _COUNTS:
         # Numbers may be typed as on the command line.
@@ -169,6 +188,8 @@ def _converted(key: str, value: Any) -> Any:
         if not whole.is_integer():
             raise ValueError(value)
         return int(whole)
+    if key == "model_scale":
+        return float(value)
     if key == "name":
         return normalize("NFC", value.strip())
     return value.strip() if key in _KEYS else value

@@ -7,6 +7,7 @@ from collections import abc, deque
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -18,10 +19,13 @@ from geodtm.geometry.poses import inverse
 from geodtm.interrupts import Stopped, uninterrupted
 from geodtm.optional import import_rerun
 from geodtm.outputs.folder import NUMBERED, data_folders, output_folder
+from geodtm.outputs.ply import write_ply
 from geodtm.outputs.rerun_log import RerunLog
 from geodtm.outputs.track import (
     CAMERA_FILE,
     CONFIG_FILE,
+    MESH_FILE,
+    OBJECT_FILE,
     PLOT_FILE,
     RERUN_FILE,
     RUN_FILE,
@@ -34,7 +38,7 @@ from geodtm.outputs.track import (
     read_table,
     run_files,
     track_files,
-    write_surface,
+    write_mask,
 )
 from geodtm.outputs.video import VideoWriter
 from geodtm.parallel import progress
@@ -51,6 +55,7 @@ from geodtm.workflows.subjects import Subject
 class TrackSummary:
     frames: int = 0
     lost: dict[str, int] = field(default_factory=dict)  # frames, for each object
+    never_found: list[str] = field(default_factory=list)  # objects that were started from a model
     unreadable: int = 0
     masked: bool = False  # whether the recording's masks were used
     camera_given: bool = False  # whether its camera poses were
@@ -75,6 +80,7 @@ def track_stream(
     *,
     video: bool = True,
     rerun: bool = False,
+    masks: bool = False,
     overwrite: bool = False,
     inputs: abc.Iterable[Path] = (),
     warn: abc.Callable[[str], None] = print,
@@ -83,34 +89,31 @@ def track_stream(
     """Write each subject's results to `out`, or with several to `out/<name>`. An unreadable frame counts as lost.
 
     `scene` is empty. `inputs` are the files, besides the recording, that the run was made from. They are never
-    replaced. `on_start` gets each subject's name and first estimate.
+    replaced. `on_start` gets each subject's name and first estimate. With `masks`, each frame's are written too.
     """
     source, warn = stream.source, cache(warn)  # each line once
     folders = [""] if len(subjects) == 1 else [subject.name for subject in subjects]
     frame_names = [NUMBERED] if source.sequence is None else source.sequence.frame_names[stream.frames]
-    names = [*run_files(video, rerun), *(name for folder in folders for name in track_files(folder, frame_names))]
+    names = run_files(video, rerun) + [name for one in folders for name in track_files(one, frame_names, masks)]
+    inputs = [*inputs, *_data_of(source), *(subject.start["model"] for subject in subjects if "model" in subject.start)]
     if rerun:
         import_rerun()
-    with output_folder(out, "track", names, [*inputs, *_data_of(source)], overwrite) as results:
+    with output_folder(out, "track", names, inputs, overwrite) as results:
         for line in source.warnings:
             warn(line)
         begin, followed = _try_starts(scene, stream, subjects, folders)
+        if masks and any(track.model is None for track in scene.tracks.values()):
+            raise InputError("--save-masks needs a pipeline that keeps a model of the object, such as realtime.")
         results.begin()  # earlier results go only now that every start has proved usable
         write_text(out / CONFIG_FILE, to_yaml(scene.pipeline.config))
         _describe_run(out, source, followed)
         for one in followed:
             on_start(one.subject.name, one.estimate)
-        run = _Run(scene, stream, followed, out, warn)
         try:
-            run.follow(begin, video, rerun)
-        except (Stopped, KeyboardInterrupt):
-            if source.is_live:  # which has no other end
-                run.finish()
-            raise
+            return _Run(scene, stream, followed, out, masks, warn).follow(begin, video, rerun)
         finally:
             with uninterrupted(), suppress(OSError):  # on a full disk, the first boxes stand
                 _describe_run(out, source, followed)
-        return run.finish()
 
 
 def _data_of(source: Source) -> set[Path]:
@@ -139,9 +142,16 @@ def _try_starts(
         if sequence is not None and stream.numbers and scene.pipeline.loop.masks and sequence.has_mask(first):
             later = stream.numbers[stream.numbers.index(first) + 1 :]
             if any(map(sequence.has_mask, later)):
-                mask_id = id_in_box(frame, checked_mask(sequence, first, frame), estimate)
+                mask_id = _mask_id(frame, checked_mask(sequence, first, frame), subject, estimate)
         followed.append(_Followed(subject, first, name, estimate, mask_id, folder))
     return begin, followed
+
+
+def _mask_id(frame: Frame, ids: np.ndarray, subject: Subject, estimate: Estimate) -> int | None:
+    """Which of the recording's masks is the object's: the one in its box, or until it has one, under its hint."""
+    if estimate.placed:
+        return id_in_box(frame, ids, estimate)
+    return (int(np.median(ids[subject.start["mask"]])) or None) if "mask" in subject.start else None
 
 
 def _timed(frame: Frame, seconds: float, step: int) -> Frame:
@@ -153,9 +163,15 @@ def _timed(frame: Frame, seconds: float, step: int) -> Frame:
 
 class _Run:
     def __init__(
-        self, scene: Scene, stream: Stream, followed: list[_Followed], out: Path, warn: abc.Callable[[str], None]
+        self,
+        scene: Scene,
+        stream: Stream,
+        followed: list[_Followed],
+        out: Path,
+        masks: bool,
+        warn: abc.Callable[[str], None],
     ) -> None:
-        self.scene, self.stream, self.out, self.warn = scene, stream, out, warn
+        self.scene, self.stream, self.out, self.saves_masks, self.warn = scene, stream, out, masks, warn
         self.followed = {one.subject.name: one for one in followed}
         self.writers = {name: TrackWriter(out / one.folder) for name, one in self.followed.items()}
         self.summary = TrackSummary(
@@ -165,33 +181,52 @@ class _Run:
         )
         self.seconds = deque[float](maxlen=10_000)
 
-    def follow(self, begin: Capture, video: bool, rerun: bool) -> None:
-        stream, scene = self.stream, self.scene
+    def follow(self, begin: Capture, video: bool, rerun: bool) -> TrackSummary:
+        stream, self.shape = self.stream, (like := begin.frame()).depth.shape
         with ExitStack() as stack:
             overlay = VideoWriter(self.out / VIDEO_FILE, min(max(stream.rate(), 1), 120)) if video else None
-            feed = stack.enter_context(closing(Feed(stream, begin.number, begin.frame(), self.summary.masked, overlay)))
+            with uninterrupted():  # a helper that nobody closes would keep the process alive
+                feed = stack.enter_context(closing(Feed(stream, begin.number, like, self.summary.masked, overlay)))
             log = stack.enter_context(closing(RerunLog(self.out / RERUN_FILE))) if rerun else None
-            for arrival in progress(feed, "Tracking", stream.count):
-                estimates = self._estimates(arrival)
-                self._write(arrival, estimates)
-                feed.paint(estimates)
-                if log is not None and arrival.frame is not None:
-                    log.log_frame(arrival.number, arrival.frame)
-                    for name, estimate in estimates.items():
-                        log.log_object(name, estimate, scene.tracks[name].history_points())
-        for line in stream.warnings:
-            self.warn(line)
+            if not stream.source.is_live:  # Matplotlib is slow to import, and the first step is slow too
+                feed.delegate(import_module, "geodtm.visualization.plots")
+            try:
+                for arrival in progress(feed, "Tracking", stream.count):
+                    self._take(arrival, feed, log)
+            except (Stopped, KeyboardInterrupt):
+                if stream.source.is_live:  # which has no other end
+                    self._finish(feed)
+                raise
+            for line in stream.warnings:
+                self.warn(line)
+            self._finish(feed)
+        never_found = [name for name, one in self.followed.items() if not one.estimate.placed]
+        return replace(self.summary, never_found=never_found, step_ms=1000 * float(np.median(self.seconds or [0])))
 
-    def finish(self) -> TrackSummary:
-        from geodtm.visualization.plots import plot_track  # Matplotlib is slow to import, and the poses come first
+    def _take(self, arrival: Arrival, feed: Feed, log: RerunLog | None) -> None:
+        estimates, frame, scene = self._estimates(arrival), arrival.frame, self.scene
+        masks = {name: None if frame is None else scene.mask(name, frame) for name in estimates if self.saves_masks}
+        with uninterrupted():
+            self._write(arrival, estimates, masks)
+            feed.paint(estimates)
+        if log is not None and frame is not None:
+            log.log_frame(arrival.number, frame)
+            for name, estimate in estimates.items():
+                log.log_object(name, estimate, scene.tracks[name].history_points())
 
-        for name, track in self.scene.tracks.items():
-            folder = self.writers[name].folder
+    def _finish(self, feed: Feed) -> None:
+        folders = {self.writers[name].folder: track for name, track in self.scene.tracks.items()}
+        for folder in folders:
+            feed.delegate(_plot, folder)
+        for folder, track in folders.items():
             if len(surfels := track.surface()):
-                write_surface(folder / SURFACE_FILE, surfels)
-            if (folder / TRAJECTORY_FILE).exists():
-                plot_track(folder / PLOT_FILE, *read_table(folder))
-        return replace(self.summary, step_ms=1000 * float(np.median(self.seconds or [0])))
+                write_ply(folder / SURFACE_FILE, surfels[:, :6], surfels[:, 6:])
+            if track.model is not None and len(surfels):
+                track.model.save(folder / OBJECT_FILE)
+                if (mesh := track.model.mesh()) is not None:
+                    write_ply(folder / MESH_FILE, mesh.vertices, mesh.colours, mesh.faces)
+                else:
+                    self.warn(f"There is no {folder / MESH_FILE}, as too little of the object was seen.")
 
     def _estimates(self, arrival: Arrival) -> dict[str, Estimate]:
         scene, followed = self.scene, self.followed
@@ -210,8 +245,9 @@ class _Run:
                     scene.add(name, frame, **one.subject.start)
         return {name: track.estimate for name, track in scene.tracks.items()}
 
-    @uninterrupted()
-    def _write(self, arrival: Arrival, estimates: dict[str, Estimate]) -> None:
+    def _write(self, arrival: Arrival, estimates: dict[str, Estimate], masks: dict[str, np.ndarray | None]) -> None:
+        for name, mask in masks.items():
+            write_mask(self.writers[name].folder, arrival.name, np.zeros(self.shape, bool) if mask is None else mask)
         for name, estimate in estimates.items():
             self.followed[name].estimate = estimate
             if self.stream.step < 0 and estimate.velocity is not None:
@@ -221,6 +257,13 @@ class _Run:
         if arrival.frame is not None and self.scene.camera_from_world is not None:
             append_pose(self.out / CAMERA_FILE, arrival.time, inverse(self.scene.camera_from_world))
         self.summary.frames += 1
+
+
+def _plot(folder: Path) -> None:
+    from geodtm.visualization.plots import plot_track
+
+    if (folder / TRAJECTORY_FILE).exists():
+        plot_track(folder / PLOT_FILE, *read_table(folder))
 
 
 def _lost(last: Estimate) -> Estimate:
@@ -236,6 +279,7 @@ def _describe_run(out: Path, source: Source, followed: list[_Followed]) -> None:
             "size": one.estimate.size.tolist(),
             "object_from_box": None if one.estimate.object_from_box is None else one.estimate.object_from_box.tolist(),
             "mask_id": one.mask_id,
+            "model": str(one.subject.start["model"]) if "model" in one.subject.start else None,
         }
         for one in followed
     ]

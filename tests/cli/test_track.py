@@ -4,18 +4,21 @@ import shutil
 import sys
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import imageio_ffmpeg
 import layouts
 import numpy as np
 import pytest
+from hypothesis import given
 from PIL import Image
 from scipy.spatial.transform import Rotation
-from support import errors, follow, poses_of, run_python
+from support import errors, follow, poses_of, random_pose, run_python, seeds
 
 import geodtm
 from geodtm.geometry.poses import pose_from
+from geodtm.outputs.track import append_pose
 from geodtm.outputs.video import VideoWriter
 from geodtm.tracking.track import Track
 from geodtm.workflows.demo import run_demo
@@ -38,7 +41,7 @@ def table(folder):
     return list(csv.DictReader((folder / "track.csv").read_text().splitlines()))
 
 
-def test_the_files_hold_what_python_gives(tmp_path, cli, command, realtime, moving_clips):
+def test_the_files_hold_what_python_gives(tmp_path, cli, command, realtime, moving_clips, real_plots):
     assert "4 frames, 0 lost" in cli(*command)
     out, expected = tmp_path / "out", poses_of(follow(realtime, moving_clips[0], list(moving_clips[0])[:4]))
     np.testing.assert_allclose(written(out), expected, atol=1e-8)
@@ -138,6 +141,16 @@ def test_the_run_ends_with_the_last_box(tmp_path, cli, command, monkeypatch):
     assert json.loads((tmp_path / "out/run.json").read_text())["objects"][0]["size"] == [1, 2, 3]
 
 
+@given(seeds)
+def test_a_trajectory_holds_any_rotation(tmp_path_factory, seed):
+    rng, path = np.random.default_rng(seed), tmp_path_factory.mktemp("tum") / "poses.tum"
+    poses = [random_pose(rng), pose_from(Rotation.from_rotvec(np.pi * np.eye(3)[seed % 3]).as_matrix())]
+    for pose in poses:
+        append_pose(path, 0, pose)
+    found = Rotation.from_quat(np.loadtxt(path)[:, 4:]).as_matrix()
+    np.testing.assert_allclose(found, np.array(poses)[:, :3, :3], atol=1e-5)
+
+
 def test_open3d_reads_the_surface(tmp_path, cli, command, open3d, realtime, moving_clips):
     cli(*command, "--no-video")
     follow(realtime, moving_clips[0], list(moving_clips[0])[:4])
@@ -176,7 +189,7 @@ def test_earlier_results_are_kept_unless_asked_and_never_mixed_in(tmp_path, cli,
     assert len(written(out)) == 3 and not (out / "overlay.mp4").exists() and (out / "notes.txt").exists()
 
 
-def test_an_unreadable_frame_is_lost_and_the_run_goes_on(tmp_path, cli, command):
+def test_an_unreadable_frame_is_lost_and_the_run_goes_on(tmp_path, cli, command, real_plots):
     broken = command[1] / "depth/000002.png"
     broken.write_bytes(broken.read_bytes()[:500])
     assert str(broken) in cli(*command)
@@ -185,15 +198,14 @@ def test_an_unreadable_frame_is_lost_and_the_run_goes_on(tmp_path, cli, command)
 
 @pytest.mark.parametrize(("stop", "status"), [(KeyboardInterrupt, 130), (OSError(28, "No space left on device"), 2)])
 def test_an_interrupted_run_leaves_whole_files(tmp_path, cli, command, monkeypatch, stop, status):
-    save = np.savetxt
+    save = Path.write_text
 
-    def failing(path, *arguments, **options):
-        if "000002" in str(path):
-            path.write_text("0.1 0.")
+    def failing(path, text, **options):
+        save(path, text[:6] if "000002" in path.name else text, **options)
+        if "000002" in path.name:
             raise stop
-        save(path, *arguments, **options)
 
-    monkeypatch.setattr(np, "savetxt", failing)
+    monkeypatch.setattr(Path, "write_text", failing)
     cli(*command, status=status)
     assert len(written(tmp_path / "out")) == len(table(tmp_path / "out")) == 2
     assert len(list(imageio_ffmpeg.read_frames(str(tmp_path / "out/overlay.mp4")))) == 1 + 2

@@ -1,5 +1,6 @@
 import csv
 import json
+import multiprocessing
 import shutil
 from copy import copy
 from dataclasses import replace
@@ -174,7 +175,8 @@ def test_pose_files_are_scored_and_a_missing_one_is_lost(tmp_path, tabletop, cli
     assert str(folder) in cli(*arguments, "--overwrite", status=2)
 
 
-def test_two_processes_give_the_figures_of_one(tmp_path, tabletop, cli):
+def test_two_processes_give_the_figures_of_one(tmp_path, tabletop, cli, monkeypatch):
+    monkeypatch.setattr("geodtm.parallel.get_context", lambda _: multiprocessing.get_context("fork"))  # starts at once
     arguments = "evaluate", tabletop, "--pipeline", "realtime", "--protocol", "captra", "--out"
     cli(*arguments, tmp_path / "one")
     torchrun(*arguments, tmp_path / "two")
