@@ -19,6 +19,7 @@ dependencies:
   - pydantic>=2.11
   - pyyaml>=6.0.2
   - safetensors>=0.6
+  - trimesh>=4.6
   - lightning>=2.3.3
   - typer>=0.16
   - rich>=14.1
