@@ -65,7 +65,7 @@ def describe_report(report: Report) -> str:
     unit = f"; 1 scene unit = {report.protocol['metres_per_unit']:g} m" if "metres_per_unit" in report.protocol else ""
     protocol = report.protocol["name"] + (", aligned at the first frame" if report.protocol.get("aligned") else "")
     lines = [*_table(rows, 1), f"Shares in per cent; errors as mean / median. Protocol: {protocol}{unit}"]
-    return "\n".join([*lines, *_add_table(report), *report.protocol.get("caveats", ())])
+    return "\n".join([*lines, *_add_table(report)])
 
 
 def _add_table(report: Report) -> list[str]:
