@@ -16,12 +16,12 @@ from geodtm.mapping.mesh_views import thinned
 from geodtm.mapping.model import ObjectModel
 from geodtm.mapping.point_pairs import SPACING, PairTable
 from geodtm.mapping.surfels import CONFIRMED, surfels_of
-from geodtm.mapping.verification import Candidate, verified
+from geodtm.mapping.verification import Candidate, coarseness, verified
 from geodtm.records import Frame
 from geodtm.registration import DepthTerm, PosePrior, measure_fit, register
 from geodtm.registration.colour import BINS, bins_of
 from geodtm.registration.fit import continued_share
-from geodtm.view import View, mask_at, view_of_ball, view_of_frame
+from geodtm.view import View, depth_noise, mask_at, view_of_ball, view_of_frame
 
 # Lengths are in box diagonals.
 _FRAME_CELLS, _SITE_CELLS, _SITE_RADIUS = 128, 56, 0.8
@@ -30,7 +30,7 @@ _PROMINENT = 0.1  # before its surroundings, from which a point is as likely as 
 _NEAR_SEED = 0.25
 _REACHES, _TOLERANCE = (0.15, 0.1, 0.06, 0.04), 0.025
 _SAME_ANGLE, _SAME_PLACE = math.radians(15), 0.15
-_WORTH_VERIFYING = 0.15  # the score of a rough alignment
+_WORTH_VERIFYING = 0.0  # the score of a rough alignment
 _MOST_SURFELS = 4000
 
 
@@ -70,9 +70,13 @@ class Detector:
         )
 
     def is_same(self, first: np.ndarray, second: np.ndarray) -> bool:
-        box, axis = self.model.box, None if self.model.symmetry_axis is None else 1
-        near = math.dist((first @ box.pose)[:3, 3], (second @ box.pose)[:3, 3]) < _SAME_PLACE * box.diagonal
-        return near and bool(rotation_error(first, second, axis) < _SAME_ANGLE)
+        """Whether two poses are near each other, apart from any spin about an axis of symmetry."""
+        axis = None if self.model.symmetry_axis is None else 1
+        return self.gap(first, second) < _SAME_PLACE and bool(rotation_error(first, second, axis) < _SAME_ANGLE)
+
+    def gap(self, first: np.ndarray, second: np.ndarray) -> float:
+        """Between the middles of the box at two poses, in diagonals."""
+        return float(np.linalg.norm((first - second) @ self.model.box.pose[:, 3])) / self.model.box.diagonal
 
     def _best(
         self, rough: Iterable[tuple[float, np.ndarray]], frame: Frame, gains: np.ndarray, effort: Effort
@@ -81,7 +85,7 @@ class Detector:
         for score, pose in sorted(rough, key=lambda one: -one[0]):
             if score > _WORTH_VERIFYING and len(poses) < effort.verified:
                 poses += [] if any(self.is_same(pose, other) for other in poses) else [pose]
-        return sorted((verified(self.model, frame, gains, pose) for pose in poses), key=lambda one: -one.score)
+        return sorted((verified(self.model, frame, gains, pose) for pose in poses), key=lambda one: -one.evidence.presence)
 
     def _sites(self, frame: Frame, gains: np.ndarray, mask: np.ndarray | None, count: int) -> Iterator[np.ndarray]:
         view, diagonal = view_of_frame(frame, _FRAME_CELLS), self.model.box.diagonal
@@ -89,7 +93,8 @@ class Detector:
             view.points[..., 2] < diagonal * frame.intrinsics[0, 0] / _FEWEST_PIXELS
         )
         usable &= view.points[..., 2] < self._furthest
-        odds = _prominence(view, diagonal)
+        # A far object is as likely as a near one, but there is little hope of telling it.
+        odds = _prominence(view, diagonal) / depth_noise(view.points[..., 2])
         if self.model.coloured:
             bins = bins_of(view.colours, 255 * gains)
             ratios = np.log((self._colours + 2e-4) / (_histogram(bins) + 2e-4)).clip(-2, 2)
@@ -120,7 +125,7 @@ class Detector:
             pose = register([depth], pose, reaches, PosePrior(pose, self._prior)).pose
             fit = measure_fit(sample, view, weights, pose, _TOLERANCE * diagonal)
             score = fit.closeness - 2 * fit.contradicted - model.coloured * fit.discoloured / 2
-            yield score - continued_share(sample, view, pose, model.box), pose
+            yield score - continued_share(sample, view, pose, model.box) - coarseness(model, pose), pose
 
 
 def _histogram(bins: np.ndarray) -> np.ndarray:

@@ -37,6 +37,10 @@ _PLAIN = 0.005  # the deviation under which a mesh's colours are a default, and 
 _SAME_VIEW = math.cos(math.radians(2))
 _KEPT_VIEWS = 8
 _ON_SURFACE = 0.05  # diagonals, beside the sensor's noise
+DEPTH_ERROR = 0.008  # of the distance: how far a consumer sensor's depth may be off over a whole object
+_OFFSET_RATE = 0.3
+_WELL_RESOLVED = 160  # times the sensor's noise: the diagonal from which depth counts in full
+_OUTLINE_WORTH, _LEARNT_TEXTURE_WORTH = 5, 0.15  # against a learnt model's; learnt patches carry the errors of poses
 _PATCH_SIDES = (64, 256)  # pixels that the diagonal may span when the texture is drawn
 _FEWEST_CELLS = 30
 _NO_CONTOUR, _NO_PATCHES, _NO_SURFELS = (np.empty(0, kind) for kind in (CONTOUR_POINT, PATCH, SURFEL))
@@ -91,6 +95,7 @@ class MeshModel(ObjectModel):
         if len(self.surfels) < _FEWEST_CELLS:
             raise InputError("The mesh has next to no surface: its triangles are specks or lines. Export it again.")
         self.coloured = self._textured = bool(self.surfels["colour"].std(axis=0).max() > _PLAIN)
+        self._depth_offset = 0.0  # metres by which the sensor puts the surface behind the mesh
         self._views: list[_View] = []
         self._textures: list[Features] = []
 
@@ -107,6 +112,10 @@ class MeshModel(ObjectModel):
 
     def surfels_for(self, pose: np.ndarray) -> np.ndarray:
         return self.surfels[self._view(pose).visible]
+
+    def depth_in(self, window: Window, pose: np.ndarray) -> np.ndarray:
+        """(H, W): the mesh's depth in the window's cells, and 0 beside it."""
+        return depth_of(self._coarse, pose, window.view.intrinsics, window.bins.shape)
 
     def align(self, window: Window, start: np.ndarray, prior: PosePrior, reaches: Sequence[float]) -> Alignment:
         found = self._align(window, start, prior, reaches)
@@ -146,18 +155,34 @@ class MeshModel(ObjectModel):
             views.append(self.latest)
         if self._textured:
             views.append(self._texture(window, start))
-        how = window, start, prior, reaches, self.registration
-        return align(self.surfels_for(start), views, self.colours, self.box, *how)
+        surfels = self.surfels_for(start)
+        surfels["point"] += self._depth_offset * bearing(start)
+        how = window, start, prior, reaches, self._settings(start[2, 3])
+        return align(surfels, views, self.colours, self.box, *how)
+
+    def _settings(self, depth: float) -> RegistrationSettings:
+        """A learnt surface shares the sensor's distortions, and a mesh does not. Its outline, though, is exact."""
+        usual, diagonal = self.registration, self.box.diagonal
+        changes = {
+            "depth_samples": usual.depth_samples * min(1, diagonal / (_WELL_RESOLVED * depth_noise(depth))),
+            "outline_samples": usual.outline_samples * _OUTLINE_WORTH,
+            "texture_samples": usual.texture_samples * (1 if self._textured else _LEARNT_TEXTURE_WORTH),
+            "tolerance_diagonals": usual.tolerance_diagonals + DEPTH_ERROR * abs(depth) / diagonal,
+        }
+        return usual.model_copy(update=changes)
 
     def _segmented(
         self, window: Window, pose: np.ndarray, labels: Labels | None, rates: tuple[float, float]
     ) -> np.ndarray:
         """Each cell's object probability. Only what lies on the mesh can be the object. The histograms learn."""
         view, diagonal = window.view, self.box.diagonal
-        depth, drawn = view.points[..., 2], depth_of(self._coarse, pose, view.intrinsics, window.bins.shape)
+        depth, drawn = view.points[..., 2], self.depth_in(window, pose)
         odds, outside = prior_odds(window, pose, pose, self.box.size / 2 + _ON_SURFACE * diagonal, labels, [])
         within, nearer = drawn > 0, (drawn - depth) / (_ON_SURFACE * diagonal + 3 * depth_noise(drawn))
         on_mesh, hiding = within & (np.abs(nearer) < 1), within & (nearer >= 1) & (depth > 0)
+        if on_mesh.any():
+            offset, limit = float(np.median((depth - drawn)[on_mesh])), DEPTH_ERROR * pose[2, 3]
+            self._depth_offset += _OFFSET_RATE * (min(max(offset, -limit), limit) - self._depth_offset)
         # A cell of the box that is clear of the silhouette is near the object, but no part of it.
         clear = cv2.dilate(within.view(np.uint8), np.ones((3, 3), np.uint8)) == 0
         outside = np.where(clear | hiding, np.maximum(outside, 0.1), np.where(on_mesh, 0, 0.01)).astype(np.float32)

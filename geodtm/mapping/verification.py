@@ -5,21 +5,29 @@ from __future__ import annotations
 from copy import copy
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from geodtm.geometry.poses import transform
 from geodtm.geometry.twists import diagonal_covariance
-from geodtm.mapping.alignment import FINE, Alignment
+from geodtm.mapping.alignment import FINE
+from geodtm.mapping.mesh_model import DEPTH_ERROR, MeshModel
 from geodtm.mapping.model import ObjectModel
 from geodtm.mapping.window import Window
 from geodtm.records import Frame
 from geodtm.registration import PosePrior
 from geodtm.view import depth_noise
 
-_MOST_GAIN, _MOST_TINT = 4.0, 1.25  # factors by which light may change the brightness, and one channel against it
+_NOISE_COST = 8
+_COLOUR_SHIFT_PIXELS = 3  # between colour and depth, which the model may have met elsewhere in the image
+_TOUCHING, _SPILL_REACH = 0.3, 0.7  # diagonals
+_OWN_COLOUR = 1.0  # log odds
+_MOST_GAIN, _MOST_TINT = 3.0, 1.25  # factors by which light may change the brightness, and one channel against it
 _ON_SURFACE = 0.03  # diagonals, beside the sensor's noise
 _FEWEST_SURFELS = 10
-_PLAIN = 0.08  # the deviation of log colour that shading and noise give a plain surface
+_PLAIN = 0.06  # the deviation of log colour that shadows and noise give a plain surface
+_OTHER_COLOUR = 0.45  # see `Evidence.miscoloured`
+_OTHER_PATTERN, _CHANCE_PATTERN = 0.55, 0.12  # a correlation, and the slack that a faint pattern needs
 _DARK = 0.05  # added before logarithms
 
 
@@ -27,31 +35,45 @@ class Evidence(NamedTuple):
     """Shares of the side that faces the camera, unless stated."""
 
     matched: float  # lies close to the depth
-    contradicted: float  # is seen through
+    contradicted: float  # is clearly seen through
+    covered: float  # lies clearly behind something that is close enough to be a part of the object
     continued: float  # lies in planes that go on beyond the object
+    coarseness: float  # see `coarseness`
+    spill: float  # the area beside a mesh's silhouette that has the object's colours and depth
     outline: float  # of the contour that is not hidden: shows as a step
     texture: float  # of a full set of patches: is found
-    miscoloured: float  # the mean distance between the model's chroma and the frame's
-    pattern: float  # the correlation of their colours, from -1 to 1; near 0 if the model is plain
-    contrast: float  # what `pattern` would be for a perfect picture
+    miscoloured: float  # the median distance between the model's colours and the frame's, in logarithms
+    contrast: float  # from 0 for a plain surface to 1 for a strong pattern
+    pattern: float  # `contrast` times the correlation of the model's pattern with the frame's
+    coloured: bool  # whether the model has colours to compare
+    exact: bool  # whether its outline is a mesh's
+
+    @property
+    def presence(self) -> float:
+        """Over about 1 for the object, and well under that for other things. It is 0 for a look-alike."""
+        unlike = self.miscoloured > _OTHER_COLOUR or self.pattern < _OTHER_PATTERN * self.contrast - _CHANCE_PATTERN
+        shape = self.matched + self.outline - self.coarseness - 2 * self.continued
+        shape += 0.1 - 3 * self.contradicted - self.spill if self.exact else -4 * self.contradicted
+        colour = 0.3 * self.coloured - self.miscoloured + self.pattern - self.contrast / 2 + self.texture / 2
+        return 0.0 if unlike else shape + colour
 
     @property
     def score(self) -> float:
-        shape = self.matched - 2 * self.contradicted - self.continued + 0.5 * self.outline
-        return shape + 0.5 * self.texture - self.miscoloured + self.pattern - 0.5 * self.contrast
+        """Ranks the poses of one object. They differ in details, such as a handle that should show and does not.
+
+        A learnt outline counts little, as it fits best from its keyframe's viewpoint, whether that is true or not.
+        """
+        shape = self.matched - 1.5 * self.covered - 2 * self.continued
+        if self.exact:
+            shape += self.outline - 2 * self.spill - 3 * self.contradicted
+        else:
+            shape += self.outline / 4 - 6 * self.contradicted
+        return shape - self.miscoloured + 2 * self.pattern - self.contrast + self.texture
 
 
 class Candidate(NamedTuple):
-    alignment: Alignment
+    pose: np.ndarray
     evidence: Evidence
-
-    @property
-    def pose(self) -> np.ndarray:
-        return self.alignment.pose
-
-    @property
-    def score(self) -> float:
-        return self.evidence.score
 
 
 def verified(model: ObjectModel, frame: Frame, gains: np.ndarray, pose: np.ndarray) -> Candidate:
@@ -59,19 +81,24 @@ def verified(model: ObjectModel, frame: Frame, gains: np.ndarray, pose: np.ndarr
     trial = copy(model)
     trial.surfels, trial.latest = model.surfels.copy(), None
     gains = adapt(trial, frame, gains, None, pose)
-    shift = model.registration.colour_shift_pixels * pose[2, 3] / frame.intrinsics[0, 0]
+    shift = _COLOUR_SHIFT_PIXELS * pose[2, 3] / frame.intrinsics[0, 0]
     prior = PosePrior(pose, np.linalg.inv(diagonal_covariance(0.2 * model.box.diagonal, 0.3)), shift)
     found = trial.align(trial.window(frame, gains, None, pose), pose, prior, FINE)
-    outline, fit = found.found[1] / (found.sought[1] + 0.1), found.fit
-    colour = _compared(*_paired_colours(model, found.window, found.pose))
-    return Candidate(
-        found, Evidence(fit.closeness, fit.contradicted, found.continued, outline, found.found[2], *colour)
-    )
+    overlap, outline = _overlap(model, found.window, found.pose), found.found[1] / (found.sought[1] + 0.1)
+    shape = found.fit.closeness, overlap.contradicted, overlap.covered, found.continued, coarseness(model, found.pose)
+    spill = _spill(trial, found.window, found.pose) if isinstance(trial, MeshModel) else 0.0
+    looks = spill, outline, found.found[2], *_compared(*overlap[2:])
+    return Candidate(found.pose, Evidence(*shape, *looks, model.coloured, isinstance(model, MeshModel)))
+
+
+def coarseness(model: ObjectModel, pose: np.ndarray) -> float:
+    """About the share of a model that fits by chance, as the sensor's noise at that distance hides its shape."""
+    return _NOISE_COST * depth_noise(pose[2, 3]) / model.box.diagonal
 
 
 def adapt(model: ObjectModel, frame: Frame, gains: np.ndarray, mask: np.ndarray | None, pose: np.ndarray) -> np.ndarray:
     """Relearn the model's colour statistics here. Returns the gains that bring the frame to the model's colours."""
-    stored, seen = _paired_colours(model, model.window(frame, gains, mask, pose), pose)
+    stored, seen = _overlap(model, model.window(frame, gains, mask, pose), pose)[2:4]
     if len(stored) >= _FEWEST_SURFELS:
         ratios = np.median(np.log(stored + 0.01) - np.log(seen + 0.01), axis=0)
         tint = (ratios - ratios.mean()).clip(-np.log(_MOST_TINT), np.log(_MOST_TINT))
@@ -80,28 +107,59 @@ def adapt(model: ObjectModel, frame: Frame, gains: np.ndarray, mask: np.ndarray 
     return gains
 
 
-def _paired_colours(model: ObjectModel, window: Window, pose: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The colours (n, 3) of the surfels that lie on the view's surface, and the view's there."""
-    view, surfels = window.view, model.surfels_for(pose)[: None if model.coloured else 0]
+def _spill(model: MeshModel, window: Window, pose: np.ndarray) -> float:
+    """Only a mesh is known to be complete, so that what lies beside it is unexplained."""
+    within = model.depth_in(window, pose) > 0
+    beside = cv2.dilate(within.view(np.uint8), np.ones((3, 3), np.uint8)) == 0
+    near = np.linalg.norm(window.view.points - pose[:3, 3], axis=2) < _SPILL_REACH * model.box.diagonal
+    alike = model.colours.against_all.take(window.bins) > _OWN_COLOUR
+    return float(np.sum(beside & near & alike) / (within.sum() + 1))
+
+
+class _Overlap(NamedTuple):
+    contradicted: float
+    covered: float
+    stored: np.ndarray  # the colours (n, 3) of the surfels that lie on the view's surface; none if they are unknown
+    seen: np.ndarray  # the view's there
+    normals: np.ndarray
+
+
+def _overlap(model: ObjectModel, window: Window, pose: np.ndarray) -> _Overlap:
+    view, surfels, diagonal = window.view, model.surfels_for(pose), model.box.diagonal
     points = transform(pose, surfels["point"])
     facing = np.sum(points * (surfels["normal"] @ pose[:3, :3].T), axis=1) < -0.35 * np.linalg.norm(points, axis=1)
+    surfels, points = surfels[facing], points[facing]
     pixels = points @ view.intrinsics[:2].T / points[:, 2:].clip(1e-3)
-    columns, rows = np.rint(pixels).clip(0, len(view.points) - 1).astype(int).T
-    tolerance = _ON_SURFACE * model.box.diagonal + 3 * depth_noise(points[:, 2])
-    paired = facing & (np.abs(view.points[rows, columns, 2] - points[:, 2]) < tolerance)
-    return surfels["colour"][paired].clip(0), view.colours[rows[paired], columns[paired]]
+    columns, rows = np.rint(pixels).clip(1, len(view.points) - 2).astype(int).T
+    # Depth is ragged at a border, so a surfel disagrees with it only if it does so with all nine cells.
+    depths = view.points[rows[:, None] + np.arange(9) // 3 - 1, columns[:, None] + np.arange(9) % 3 - 1, 2]
+    gaps = np.where(depths > 0, depths - points[:, 2:], np.nan)
+    tolerance, count = _ON_SURFACE * diagonal + 2 * depth_noise(points[:, 2]), len(points) + 1
+    tolerance += DEPTH_ERROR * points[:, 2] * isinstance(model, MeshModel)
+    least, most = np.fmin.reduce(gaps, axis=1), np.fmax.reduce(gaps, axis=1)
+    paired = (np.abs(gaps[:, 4]) < tolerance) & model.coloured
+    return _Overlap(
+        np.sum(least > tolerance) / count,
+        np.sum((most < -tolerance) & (most > -_TOUCHING * diagonal)) / count,
+        surfels["colour"][paired].clip(0),
+        view.colours[rows[paired], columns[paired]],
+        surfels["normal"][paired],
+    )
 
 
-def _compared(stored: np.ndarray, seen: np.ndarray) -> tuple[float, float, float]:
+def _compared(stored: np.ndarray, seen: np.ndarray, normals: np.ndarray) -> tuple[float, float, float]:
     """The last three fields of `Evidence`."""
     if len(stored) < _FEWEST_SURFELS:
         return 0.0, 0.0, 0.0
     both = np.log(np.stack([stored, seen]) + _DARK)
     level = both.mean(axis=2, keepdims=True)
     gaps = np.linalg.norm(np.subtract(*(both - level)), axis=1)
-    # Shading changes brightness, so that counts half. A finger's colours are left out with the worst fifth.
-    both = (both - level / 2)[:, gaps <= np.quantile(gaps, 0.8)]
-    first, second = both - both.mean(axis=1, keepdims=True)
+    miscoloured = np.median(gaps) + abs(np.median(level[0] - level[1]))
+    # Shadows change brightness, so that counts half. A finger's colours are left out with the worst fifth.
+    kept = gaps <= np.quantile(gaps, 0.8)
+    colours, lighting = np.hstack((both - level / 2)[:, kept]), np.column_stack([normals[kept], np.ones(kept.sum())])
+    # What follows the normal may be shading, and is no pattern.
+    first, second = np.hsplit(colours - lighting @ np.linalg.lstsq(lighting, colours, rcond=1e-3)[0], 2)
     own, other = np.mean(first**2), np.mean(second**2)
     contrast = own / (own + _PLAIN**2)
-    return float(np.median(gaps)), contrast * np.mean(first * second) / np.sqrt(own * other + 1e-12), contrast
+    return float(miscoloured), contrast, contrast * np.mean(first * second) / np.sqrt(own * other + 1e-12)
