@@ -127,7 +127,9 @@ def _numbers(row: Mapping[str, str], column: str, count: int = 1) -> np.ndarray:
     except ValueError:
         numbers = np.empty(0)
     if len(numbers) != count or not np.isfinite(numbers).all():
-        raise ValueError(f"{column} is '{row[column][:80]}', which is not {f'{count} numbers' if count > 1 else 'a number'}")
+        raise ValueError(
+            f"{column} is '{row[column][:80]}', which is not {f'{count} numbers' if count > 1 else 'a number'}"
+        )
     return numbers
 
 

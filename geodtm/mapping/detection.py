@@ -85,7 +85,9 @@ class Detector:
         for score, pose in sorted(rough, key=lambda one: -one[0]):
             if score > _WORTH_VERIFYING and len(poses) < effort.verified:
                 poses += [] if any(self.is_same(pose, other) for other in poses) else [pose]
-        return sorted((verified(self.model, frame, gains, pose) for pose in poses), key=lambda one: -one.evidence.presence)
+        return sorted(
+            (verified(self.model, frame, gains, pose) for pose in poses), key=lambda one: -one.evidence.presence
+        )
 
     def _sites(self, frame: Frame, gains: np.ndarray, mask: np.ndarray | None, count: int) -> Iterator[np.ndarray]:
         view, diagonal = view_of_frame(frame, _FRAME_CELLS), self.model.box.diagonal

@@ -99,9 +99,6 @@ class MeshModel(ObjectModel):
         self._views: list[_View] = []
         self._textures: list[Features] = []
 
-    def unused(self, symmetry_axis: int | None) -> MeshModel:
-        return MeshModel(self.given, symmetry_axis, self.mapping, self.registration)
-
     def mesh(self) -> TexturedSurface:
         return self.given
 

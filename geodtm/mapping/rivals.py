@@ -10,8 +10,8 @@ from scipy.spatial import cKDTree
 from scipy.special import expit, softmax
 
 from geodtm.geometry.poses import inverse, transform
-from geodtm.mapping.detection import Detector
-from geodtm.mapping.verification import Candidate, verified
+from geodtm.mapping.detection import Detector, Effort
+from geodtm.mapping.verification import Candidate, polished, verified
 from geodtm.records import Frame
 
 _SCORE_NOISE = 0.1  # the lead in score that makes a pose e times as likely
@@ -31,37 +31,47 @@ class _Rival:
 
 
 class Rivals:
-    """The best of `candidates`, and the others on the same object that are no symmetry of the model.
+    """Those of `candidates` that lie on the likeliest object and are no symmetry of one another. The best leads.
 
     Attributes:
         pose: the leader's, in the frame of the last comparison.
-        presence: the leader's best so far.
+        presences: the best among the poses, in each frame in which all were compared.
     """
 
     def __init__(self, detector: Detector, candidates: Sequence[Candidate]) -> None:
         self._detector, self._rivals = detector, list[_Rival]()
         self._tree = cKDTree(detector.model.surfels["point"])
+        nearby = max(candidates, key=lambda one: one.evidence.presence).pose
+        candidates = [one for one in candidates if detector.gap(one.pose, nearby) < _SAME_OBJECT]
         best = max(candidates, key=lambda one: one.evidence.score)
-        self.pose, self.presence = best.pose, best.evidence.presence
+        self.pose, self.presences = best.pose, [max(one.evidence.presence for one in candidates)]
         self._enter(best, candidates)
 
     @property
     def certainty(self) -> float:
         """The chance that the leader is the object, in its true pose."""
         leads = np.array([0.0, *(rival.lead for rival in self._rivals)])
-        return float(softmax(-leads / _SCORE_NOISE)[0] * expit((self.presence - _EVEN_PRESENCE) / _PRESENCE_NOISE))
+        return float(
+            softmax(-leads / _SCORE_NOISE)[0] * expit((max(self.presences) - _EVEN_PRESENCE) / _PRESENCE_NOISE)
+        )
 
-    def compare(self, frame: Frame, gains: np.ndarray, pose: np.ndarray, count: int, new: Sequence[Candidate]) -> None:
-        """Verify the leader near `pose`, and the `count` rivals that have waited longest. `new` ones may join."""
-        model, tested = self._detector.model, self._rivals[:count]
-        leader, self._rivals = verified(model, frame, gains, pose), self._rivals[count:]
-        self.pose, self.presence = leader.pose, max(self.presence, leader.evidence.presence)
-        for rival in tested:
-            other = verified(model, frame, gains, leader.pose @ rival.motion)
-            rival.motion, rival.frames = inverse(leader.pose) @ other.pose, rival.frames + 1
-            rival.lead += (leader.evidence.score - other.evidence.score - rival.lead) * max(1 / rival.frames, _LEAST_RATE)
-            self._rivals += [rival] if self._is_open(rival) else []
+    def compare_all(self, frame: Frame, gains: np.ndarray, effort: Effort) -> None:
+        """In the next frame, while the object is not tracked. New rivals may join, and the best takes the lead."""
+        model, new = self._detector.model, self._detector.around(frame, gains, self.pose, effort)
+        followed = verified(model, frame, gains, self.pose)
+        leader = polished(model, frame, gains, followed)
+        others = [self._tested(frame, gains, leader, followed.pose) for _ in range(len(self._rivals))]
+        self.pose = leader.pose
+        self.presences.append(max(one.evidence.presence for one in [leader, *others]))
         self._enter(leader, new)
+        self.overtaken(0)
+
+    def compare_one(self, frame: Frame, gains: np.ndarray, pose: np.ndarray) -> None:
+        """The leader, which has been tracked to `pose`, with the rival that has waited longest."""
+        leader = verified(self._detector.model, frame, gains, pose)
+        self.pose, self.presences = leader.pose, [max(*self.presences, leader.evidence.presence)]
+        if self._rivals:
+            self._tested(frame, gains, leader, leader.pose)
 
     def overtaken(self, margin: float) -> bool:
         """Make the strongest rival the leader, if it is ahead by `margin` noises. Returns whether it was."""
@@ -73,6 +83,15 @@ class Rivals:
         for rival in self._rivals:
             rival.motion, rival.lead = back @ rival.motion, rival.lead + ahead
         return True
+
+    def _tested(self, frame: Frame, gains: np.ndarray, leader: Candidate, origin: np.ndarray) -> Candidate:
+        """Verify the first rival, from the leader's pose `origin`, and put it last if it stays."""
+        rival = self._rivals.pop(0)
+        other = verified(self._detector.model, frame, gains, origin @ rival.motion)
+        rival.motion, rival.frames = inverse(leader.pose) @ other.pose, rival.frames + 1
+        rival.lead += (leader.evidence.score - other.evidence.score - rival.lead) * max(1 / rival.frames, _LEAST_RATE)
+        self._rivals += [rival] if self._is_open(rival) else []
+        return other
 
     def _enter(self, leader: Candidate, candidates: Sequence[Candidate]) -> None:
         for other in sorted(candidates, key=lambda one: -one.evidence.score):
@@ -86,7 +105,9 @@ class Rivals:
         known = [np.eye(4), *(other.motion for other in self._rivals)]
         if rival.lead > _DECISIVE or self._detector.gap(np.eye(4), rival.motion) > _SAME_OBJECT:
             return False
-        return not any(self._detector.is_same(one, rival.motion) for one in known) and not self._is_symmetry(rival.motion)
+        return not any(self._detector.is_same(one, rival.motion) for one in known) and not self._is_symmetry(
+            rival.motion
+        )
 
     def _is_symmetry(self, motion: np.ndarray) -> bool:
         """Whether the motion lays the model on itself, in shape and in colour, so that no view could ever tell."""
@@ -94,4 +115,6 @@ class Rivals:
         sample = model.surfels[:: 1 + len(model.surfels) // 500]
         gaps, nearest = self._tree.query(transform(motion, sample["point"]))
         changes = np.abs(model.surfels["colour"][nearest] - sample["colour"]).max(axis=1) * model.coloured
-        return bool(np.quantile(gaps, 0.99) < _SAME_SURFACE * model.box.diagonal and np.quantile(changes, 0.95) < _SAME_COLOUR)
+        return bool(
+            np.quantile(gaps, 0.99) < _SAME_SURFACE * model.box.diagonal and np.quantile(changes, 0.95) < _SAME_COLOUR
+        )

@@ -89,16 +89,21 @@ def load_model(path: Path, scale: float | None = None) -> ObjectModel:
             raise ValueError(error) from error
 
 
-def copied(model: ObjectModel, symmetry_axis: int | None = None) -> ObjectModel:
-    """As if saved and loaded. A mesh that has not been tracked yet can still be given a `symmetry_axis`."""
-    if isinstance(model, MeshModel) and not model.keyframes:
-        return model.unused(model.symmetry_axis if symmetry_axis is None else symmetry_axis)
-    if symmetry_axis not in (None, model.symmetry_axis):
-        raise InputError(
-            f"The model was made with symmetry_axis={model.symmetry_axis}, which cannot become {symmetry_axis}. "
-            "Leave the option out."
-        )
+def copied(model: ObjectModel) -> ObjectModel:
+    """As if saved and loaded."""
     return _restored(_header(model), dict(_arrays(model)))
+
+
+def with_symmetry(model: ObjectModel, symmetry_axis: int | None) -> ObjectModel:
+    """The axis decides the model's own frame, so only a mesh that has not been tracked can still be given one."""
+    if symmetry_axis in (None, model.symmetry_axis):
+        return model
+    if isinstance(model, MeshModel) and not model.keyframes:
+        return MeshModel(model.given, symmetry_axis, model.mapping, model.registration)
+    raise InputError(
+        f"The model was made with symmetry_axis={model.symmetry_axis}, which cannot become {symmetry_axis}. "
+        "Leave the option out."
+    )
 
 
 @cache

@@ -9,16 +9,19 @@ import cv2
 import numpy as np
 
 from geodtm.geometry.poses import transform
-from geodtm.geometry.twists import diagonal_covariance
+from geodtm.geometry.twists import diagonal_covariance, moved_by
 from geodtm.mapping.alignment import FINE
 from geodtm.mapping.mesh_model import DEPTH_ERROR, MeshModel
 from geodtm.mapping.model import ObjectModel
+from geodtm.mapping.surfels import CONFIRMED
 from geodtm.mapping.window import Window
 from geodtm.records import Frame
 from geodtm.registration import PosePrior
 from geodtm.view import depth_noise
 
+_LOOSE_TURNS = np.radians([-24, -12, 12, 24])
 _NOISE_COST = 8
+_FAR_OUTLINE_SAMPLES = 2
 _COLOUR_SHIFT_PIXELS = 3  # between colour and depth, which the model may have met elsewhere in the image
 _TOUCHING, _SPILL_REACH = 0.3, 0.7  # diagonals
 _OWN_COLOUR = 1.0  # log odds
@@ -61,25 +64,29 @@ class Evidence(NamedTuple):
     def score(self) -> float:
         """Ranks the poses of one object. They differ in details, such as a handle that should show and does not.
 
-        A learnt outline counts little, as it fits best from its keyframe's viewpoint, whether that is true or not.
+        A learnt outline is left out, as it fits best from its keyframe's viewpoint, whether that is true or not.
         """
-        shape = self.matched - 1.5 * self.covered - 2 * self.continued
         if self.exact:
-            shape += self.outline - 2 * self.spill - 3 * self.contradicted
+            shape = self.matched + self.outline - 2 * self.spill - 3 * self.contradicted
         else:
-            shape += self.outline / 4 - 6 * self.contradicted
+            shape = self.matched / 2 - 7 * self.contradicted
+        shape -= self.covered + 2 * self.continued
         return shape - self.miscoloured + 2 * self.pattern - self.contrast + self.texture
 
 
 class Candidate(NamedTuple):
     pose: np.ndarray
     evidence: Evidence
+    covariance: np.ndarray
 
 
 def verified(model: ObjectModel, frame: Frame, gains: np.ndarray, pose: np.ndarray) -> Candidate:
     """Register from a rough `pose`, with colour statistics of this frame's own. The model does not change."""
     trial = copy(model)
     trial.surfels, trial.latest = model.surfels.copy(), None
+    if not isinstance(model, MeshModel):
+        # The nearest keyframe may be far away, so its outline is measured, but hardly moves the pose.
+        trial.registration = model.registration.model_copy(update={"outline_samples": _FAR_OUTLINE_SAMPLES})
     gains = adapt(trial, frame, gains, None, pose)
     shift = _COLOUR_SHIFT_PIXELS * pose[2, 3] / frame.intrinsics[0, 0]
     prior = PosePrior(pose, np.linalg.inv(diagonal_covariance(0.2 * model.box.diagonal, 0.3)), shift)
@@ -88,7 +95,16 @@ def verified(model: ObjectModel, frame: Frame, gains: np.ndarray, pose: np.ndarr
     shape = found.fit.closeness, overlap.contradicted, overlap.covered, found.continued, coarseness(model, found.pose)
     spill = _spill(trial, found.window, found.pose) if isinstance(trial, MeshModel) else 0.0
     looks = spill, outline, found.found[2], *_compared(*overlap[2:])
-    return Candidate(found.pose, Evidence(*shape, *looks, model.coloured, isinstance(model, MeshModel)))
+    evidence = Evidence(*shape, *looks, model.coloured, isinstance(model, MeshModel))
+    return Candidate(found.pose, evidence, found.registration.covariance)
+
+
+def polished(model: ObjectModel, frame: Frame, gains: np.ndarray, candidate: Candidate) -> Candidate:
+    """The best of some turns about the axis that is pinned least. Registration misses a handle that is out of reach."""
+    variances, axes = np.linalg.eigh(candidate.covariance[3:, 3:])
+    turn = candidate.covariance[:, 3:] @ axes[:, -1] / variances[-1]
+    others = (verified(model, frame, gains, moved_by(candidate.pose, angle * turn)) for angle in _LOOSE_TURNS)
+    return max(candidate, *others, key=lambda one: one.evidence.score)
 
 
 def coarseness(model: ObjectModel, pose: np.ndarray) -> float:
@@ -128,6 +144,7 @@ def _overlap(model: ObjectModel, window: Window, pose: np.ndarray) -> _Overlap:
     view, surfels, diagonal = window.view, model.surfels_for(pose), model.box.diagonal
     points = transform(pose, surfels["point"])
     facing = np.sum(points * (surfels["normal"] @ pose[:3, :3].T), axis=1) < -0.35 * np.linalg.norm(points, axis=1)
+    facing &= surfels["weight"] >= CONFIRMED
     surfels, points = surfels[facing], points[facing]
     pixels = points @ view.intrinsics[:2].T / points[:, 2:].clip(1e-3)
     columns, rows = np.rint(pixels).clip(1, len(view.points) - 2).astype(int).T

@@ -15,7 +15,7 @@ from geodtm.geometry.cameras import check_centred
 from geodtm.geometry.poses import as_rigid, axis_from_y, inverse, pose_from
 from geodtm.geometry.twists import adjoint
 from geodtm.mapping import ObjectModel
-from geodtm.mapping.storage import copied, load_model
+from geodtm.mapping.storage import copied, load_model, with_symmetry
 from geodtm.pictures import as_array, as_mask
 from geodtm.records import Estimate, Frame
 from geodtm.stages import Refined, Target
@@ -127,7 +127,8 @@ def locate_model(
     if not isinstance(source, (str, PathLike, ObjectModel)):
         raise InputError(f"model must be a path or an ObjectModel, but is a {type(source).__name__}.")
     mask = _checked_mask(frame, loop, mask, box) if pose is not None else _hint(frame, loop, mask, box)
-    model = copied(source if isinstance(source, ObjectModel) else load_model(Path(source), scale), symmetry_axis)
+    model = copied(source) if isinstance(source, ObjectModel) else load_model(Path(source), scale)
+    model = with_symmetry(model, symmetry_axis)
     if pose is None:
         camera_from_model = pose_from(model.object_from_model[:3, :3], [0, 0, 3 * model.box.diagonal])
     else:

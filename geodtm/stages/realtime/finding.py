@@ -11,15 +11,16 @@ from geodtm.mapping.alignment import Alignment
 from geodtm.mapping.detection import Detector, Effort
 from geodtm.mapping.rivals import Rivals
 from geodtm.mapping.search import FURTHEST
-from geodtm.mapping.verification import Candidate, adapt
+from geodtm.mapping.verification import adapt
 from geodtm.records import Frame
 from geodtm.registration.colour import Exposure
 
-_EAGER_FRAMES, _PATIENCE = 10, 6  # in the first of the latter, a doubtful find is compared and not yet reported
+_EAGER_FRAMES = 10
+_PATIENCE = 5  # frames over which a doubtful find is compared before it is reported
 _LONG_LOSS = 20  # frames, for which the search near the last pose is left to itself
-_EAGER, _THIN = Effort(60, 12, 4, 8), Effort(1, 8, 3, 1)
-_AROUND, _SOME = Effort(12, 12, 8, 16), Effort(6, 12, 8, 8)
-_FOUND, _HINTED, _FOUND_AGAIN = 1.0, 0.8, 1.15  # the presence that is needed; a lost object is searched for many times
+_EAGER, _THIN = Effort(50, 12, 4, 8), Effort(1, 8, 3, 1)
+_AROUND, _SOME = Effort(12, 12, 8, 16), Effort(4, 12, 8, 6)
+_FOUND, _HINTED, _FOUND_LATER = 1.0, 0.8, 1.1  # the presence that is needed; a long search has more chances to err
 _SURE, _SETTLED = 0.97, 0.99  # certainties
 _SWITCH = 0.25  # the presence by which a later find must be better to start the comparison afresh
 _COMPARE_EVERY = 5  # frames, while tracking
@@ -35,7 +36,8 @@ class Finder:
     def __init__(self, model: ObjectModel, exposure: Exposure, rng: np.random.Generator, placed: bool) -> None:
         self.placed, self._model, self._exposure, self._rng = placed, model, exposure, rng.spawn(1)[0]
         self._detector: Detector | None = None
-        self._rivals: Rivals | None = None
+        self._pending: Rivals | None = None  # of a find that has not been reported yet
+        self._rivals: Rivals | None = None  # of the last one that has, while it is in doubt
         self._unspoilt: ObjectModel | None = None  # the model from before a doubtful find
         self._hint: np.ndarray | None = None
         self._misses, self._frames, self._depth = 0, 0, np.inf
@@ -47,20 +49,21 @@ class Finder:
 
     def begin(self, frame: Frame, hint: np.ndarray | None) -> np.ndarray | None:
         """Search hard from this frame on, within the mask `hint`. Returns the pose if this frame shows it."""
-        self._hint, self._misses, self._rivals = None if hint is None else hint.copy(), 0, None
+        self._hint, self._misses, self._pending = None if hint is None else hint.copy(), 0, None
         return self.better_pose(frame, None, None)
 
     def place(self, frame: Frame, mask: np.ndarray | None, pose: np.ndarray) -> None:
         """The user says that the object is at `pose`."""
         if not self.placed:
             self._settle(frame, mask, pose)
-        self._rivals, self._unspoilt, self._misses = None, None, 0
+        self._rivals = self._pending = self._unspoilt = self._detector = None
+        self._misses = 0
 
     def better_pose(self, frame: Frame, mask: np.ndarray | None, tracked: Alignment | None) -> np.ndarray | None:
         """Called on every frame. `tracked` is what tracking made of it, or None if that lost the object."""
         self._frames += 1
         if tracked is not None:
-            self._misses, self._detector, self._depth = 0, None, tracked.pose[2, 3]
+            self._misses, self._detector, self._pending, self._depth = 0, None, None, tracked.pose[2, 3]
             return self._reconsidered(frame, mask, tracked.pose)
         self._misses += 1
         if (self.placed and self._misses < _LONG_LOSS) or not len(self._model.surfels):
@@ -68,58 +71,49 @@ class Finder:
         if self._detector is None:
             self._unspoilt = self._unspoilt or _detached(self._model)
             self._detector = Detector(self._unspoilt, self._rng, FURTHEST * self._depth)
-        eager = not self.placed and self._misses <= _EAGER_FRAMES
-        rivals = self._eagerly(frame, mask, self._detector) if eager else self._thinly(frame, mask, self._detector)
-        if rivals is None:
+        rivals = self._searched(frame, self._detector, self._hint if mask is None else mask)
+        return None if rivals is None else self._taken(frame, mask, rivals)
+
+    def _searched(self, frame: Frame, detector: Detector, hint: np.ndarray | None) -> Rivals | None:
+        """A find that is sure, or has held for long enough."""
+        gains, eager = self._exposure.gains, not self.placed and self._misses <= _EAGER_FRAMES
+        least = _FOUND_LATER if not eager else _FOUND if hint is None else _HINTED
+        if self._misses >= _EAGER_FRAMES:
+            self._hint = None
+        if self._pending is not None:
+            self._pending.compare_all(frame, gains, _SOME)
+            self._pending = self._pending if np.mean(self._pending.presences) > least else None
+        if self._pending is not None:
+            least = max(self._pending.presences) + _SWITCH
+        found = detector.anywhere(frame, gains, hint, _EAGER if eager else _THIN)
+        if found and found[0].evidence.presence > least:
+            self._pending = Rivals(detector, found + detector.around(frame, gains, found[0].pose, _AROUND))
+        if (pending := self._pending) is None:
             return None
-        self._rivals = rivals
-        return self._taken(frame, mask, rivals.pose)
-
-    def _eagerly(self, frame: Frame, mask: np.ndarray | None, detector: Detector) -> Rivals | None:
-        gains, hint, rivals = self._exposure.gains, self._hint if mask is None else mask, self._rivals
-        found = _present(detector.anywhere(frame, gains, hint, _EAGER), _FOUND if hint is None else _HINTED)
-        if found and (rivals is None or found[0].evidence.presence > rivals.presence + _SWITCH):
-            rivals = self._contest(frame, detector, found)
-        elif rivals is not None:
-            rivals.compare(frame, gains, rivals.pose, 5, found + detector.around(frame, gains, rivals.pose, _SOME))
-            rivals.overtaken(0)
-        self._rivals = rivals
-        return rivals if self._misses >= _PATIENCE or self.certainty > _SURE else None
-
-    def _thinly(self, frame: Frame, mask: np.ndarray | None, detector: Detector) -> Rivals | None:
-        found = _present(detector.anywhere(frame, self._exposure.gains, mask, _THIN), _FOUND_AGAIN)
-        return self._contest(frame, detector, found) if found else None
-
-    def _contest(self, frame: Frame, detector: Detector, found: list[Candidate]) -> Rivals:
-        """Among the best find and the other ways to lie on the same object."""
-        best = found[0].pose
-        others = detector.around(frame, self._exposure.gains, best, _AROUND)
-        return Rivals(detector, [one for one in found + others if detector.gap(one.pose, best) < 0.5])
+        waited = len(pending.presences) >= (2 if eager and self._misses == _EAGER_FRAMES else _PATIENCE)
+        return pending if waited or pending.certainty > _SURE else None
 
     def _reconsidered(self, frame: Frame, mask: np.ndarray | None, pose: np.ndarray) -> np.ndarray | None:
         """A rival's pose, if it has come to fit better than the tracked one."""
         if self._rivals is None or self.certainty > _SETTLED:
             self._rivals = self._unspoilt = None
         elif self._frames % _COMPARE_EVERY == 0:
-            self._rivals.compare(frame, self._exposure.gains, pose, 1, [])
+            self._rivals.compare_one(frame, self._exposure.gains, pose)
             if self._rivals.overtaken(2):
-                return self._taken(frame, mask, self._rivals.pose)
+                return self._taken(frame, mask, self._rivals)
         return None
 
-    def _taken(self, frame: Frame, mask: np.ndarray | None, pose: np.ndarray) -> np.ndarray:
+    def _taken(self, frame: Frame, mask: np.ndarray | None, rivals: Rivals) -> np.ndarray:
         """Whatever the model has learnt under a doubtful find is forgotten."""
         assert self._unspoilt is not None
         vars(self._model).update(vars(_detached(self._unspoilt)))
-        self._settle(frame, mask, pose)
-        return pose
+        self._settle(frame, mask, rivals.pose)
+        self._rivals, self._pending, self._detector = rivals, None, None
+        return rivals.pose
 
     def _settle(self, frame: Frame, mask: np.ndarray | None, pose: np.ndarray) -> None:
         self._exposure.gains = adapt(self._model, frame, self._exposure.gains, mask, pose)
         self.placed, self._misses, self._hint, self._depth = True, 0, None, pose[2, 3]
-
-
-def _present(candidates: list[Candidate], least: float) -> list[Candidate]:
-    return [one for one in candidates if one.evidence.presence > least]
 
 
 def _detached(model: ObjectModel) -> ObjectModel:
