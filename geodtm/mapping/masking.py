@@ -62,7 +62,7 @@ def _distances(
 def _to_odds(
     gaps: np.ndarray, depth: np.ndarray, rgb: np.ndarray, gains: np.ndarray, near: np.ndarray, everything: np.ndarray
 ) -> None:
-    """In place, by distance and colour. `near` and `everything` are the colours' log odds against those surroundings."""
+    """In place, by distance and colour. `near` and `everything` are the colours' log odds against each of those."""
     for r in range(gaps.shape[0]):
         for c in range(gaps.shape[1]):
             odds = -_SURFACE_ODDS
