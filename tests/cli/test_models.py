@@ -18,7 +18,7 @@ from geodtm.synthetic.shapes import cuboid
 
 CORNER = pose_from(translation=-SIZE / 2)  # the mesh's origin, in its box
 KNOB = cuboid([0.05, 0.04, 0.04]).moved(pose_from(translation=[0.06, -0.075, -0.02]))
-BODY, POSES = joined([cuboid(SIZE), KNOB]), [spun(POSE, 3 * step) for step in range(4)]
+BODY, POSES = joined([cuboid(SIZE), KNOB]), [spun(POSE, 2 * step) for step in range(12)]
 FINGER = cuboid([0.03, 0.5, 0.02]), pose_from(translation=[0.03, 0, 0.55]), SKIN
 
 
@@ -48,8 +48,9 @@ def take(tmp_path_factory):
 
 
 def in_the_meshs_frame(folder):
-    tracked, _, poses = read_table(folder)
-    return tracked[:4].all() and np.less(errors(poses[:4], np.array(POSES) @ CORNER), [[2], [0.5]]).all()
+    """A find may take ten frames."""
+    tracked, _, poses = (column[10:12] for column in read_table(folder))
+    return tracked.all() and np.less(errors(poses, np.array(POSES[10:]) @ CORNER), [[2], [0.5]]).all()
 
 
 def test_the_mesh_masks_and_object_of_one_run_serve_the_next(tmp_path, cli, take):
@@ -59,7 +60,7 @@ def test_the_mesh_masks_and_object_of_one_run_serve_the_next(tmp_path, cli, take
     assert np.median(np.abs(box_distance(mesh.vertices, np.linalg.inv(CORNER), SIZE))) < 0.001
     assert len(mesh.faces) > 5000 and np.argsort(mesh.visual.vertex_colors.mean(axis=0)[:3]).tolist() == [0, 1, 2]
     *masks, gone = (np.array(Image.open(file)) for file in sorted(out.glob("masks/*.png")))
-    assert len(masks) == 4 and not gone.any()
+    assert len(masks) == len(POSES) and not gone.any()
     for index, mask in enumerate(masks):
         depth = np.array(Image.open(take / f"depth/{index:06d}.png"))
         true = (depth > 570) & (depth < 1000)
@@ -86,9 +87,11 @@ def test_each_of_several_objects_has_its_model_and_an_absent_one_stays_lost(tmp_
     trimesh.creation.torus(0.08, 0.02).export(tmp_path / "ring.obj")
     body = {"name": "body", "model": "body.ply", "model_scale": 0.01, "pose": str(take / "pose.txt")}
     (tmp_path / "objects.json").write_text(json.dumps([body, {"name": "ring", "model": "ring.obj"}]))
-    said = cli("track", take, "--objects", tmp_path / "objects.json", "--out", tmp_path / "out", "--save-masks")
+    options = "--objects", tmp_path / "objects.json", "--frames", "0:2", "--save-masks"
+    said = cli("track", take, *options, "--out", tmp_path / "out")
     assert "not found yet" in said and "ring was never found" in said and "body was never" not in said
-    assert in_the_meshs_frame(tmp_path / "out/body") and not read_table(tmp_path / "out/ring")[0].any()
+    assert np.less(errors(read_table(tmp_path / "out/body")[2][1], POSES[1] @ CORNER), [2, 0.5]).all()
+    assert not read_table(tmp_path / "out/ring")[0].any()
     assert not any(np.array(Image.open(file)).any() for file in tmp_path.glob("out/ring/masks/*"))
     np.testing.assert_allclose(trimesh.load(tmp_path / "out/body/mesh.ply").bounds[1], SIZE, atol=1e-6)
 
