@@ -49,7 +49,7 @@ _NO_CONTOUR, _NO_PATCHES, _NO_SURFELS = (np.empty(0, kind) for kind in (CONTOUR_
 def in_metres(mesh: TexturedSurface, scale: float | None, name: str | Path) -> TexturedSurface:
     if scale is not None and not (isinstance(scale, (int, float, np.number)) and 0 < scale < math.inf):
         raise InputError(f"The model's scale must be a positive number of metres for each unit, but is {scale!r}.")
-    extent = float(np.linalg.norm(np.ptp(mesh.vertices, axis=0)))
+    extent = float(np.linalg.norm(np.ptp(mesh.bounds, axis=0)))
     if not _DIAGONALS_M[0] <= (diagonal := extent * (scale or 1)) <= _DIAGONALS_M[1]:
         cause = "probably in millimetres" if scale is None and diagonal > 1 else "not in metres"
         raise InputError(
@@ -84,7 +84,7 @@ class MeshModel(ObjectModel):
         mapping: MappingSettings,
         registration: RegistrationSettings,
     ) -> None:
-        low, high, upright = given.vertices.min(axis=0), given.vertices.max(axis=0), axis_from_y(symmetry_axis)
+        (low, high), upright = given.bounds, axis_from_y(symmetry_axis)
         size = np.maximum(high - low, _THINNEST * np.linalg.norm(high - low)) @ upright[:3, :3]
         super().__init__(Box(np.eye(4), size, False, True), mapping, registration)
         self.given, self.symmetry_axis = given, symmetry_axis

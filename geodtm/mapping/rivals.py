@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial import cKDTree
 from scipy.special import expit, softmax
 
-from geodtm.geometry.poses import inverse, transform
+from geodtm.geometry.poses import inverse
 from geodtm.mapping.detection import Detector, Effort
+from geodtm.mapping.symmetries import Symmetries
 from geodtm.mapping.verification import Candidate, polished, verified
 from geodtm.records import Frame
 
@@ -20,7 +20,7 @@ _MOST_RIVALS = 5
 _LEAST_RATE = 0.3  # of the running mean of a lead
 _SAME_OBJECT = 0.5  # diagonals, between two poses
 _EVEN_PRESENCE, _PRESENCE_NOISE = 0.9, 0.08  # at which it is as likely as not to be the object; as `_SCORE_NOISE`
-_SAME_SURFACE, _SAME_COLOUR = 0.04, 0.08  # diagonals, and levels from 0 to 1
+
 
 
 @dataclass
@@ -40,7 +40,7 @@ class Rivals:
 
     def __init__(self, detector: Detector, candidates: Sequence[Candidate]) -> None:
         self._detector, self._rivals = detector, list[_Rival]()
-        self._tree = cKDTree(detector.model.surfels["point"])
+        self._symmetries = Symmetries(detector.model)
         nearby = max(candidates, key=lambda one: one.evidence.presence).pose
         candidates = [one for one in candidates if detector.gap(one.pose, nearby) < _SAME_OBJECT]
         best = max(candidates, key=lambda one: one.evidence.score)
@@ -105,16 +105,7 @@ class Rivals:
         known = [np.eye(4), *(other.motion for other in self._rivals)]
         if rival.lead > _DECISIVE or self._detector.gap(np.eye(4), rival.motion) > _SAME_OBJECT:
             return False
-        return not any(self._detector.is_same(one, rival.motion) for one in known) and not self._is_symmetry(
+        return not any(self._detector.is_same(one, rival.motion) for one in known) and not self._symmetries.include(
             rival.motion
         )
 
-    def _is_symmetry(self, motion: np.ndarray) -> bool:
-        """Whether the motion lays the model on itself, in shape and in colour, so that no view could ever tell."""
-        model = self._detector.model
-        sample = model.surfels[:: 1 + len(model.surfels) // 500]
-        gaps, nearest = self._tree.query(transform(motion, sample["point"]))
-        changes = np.abs(model.surfels["colour"][nearest] - sample["colour"]).max(axis=1) * model.coloured
-        return bool(
-            np.quantile(gaps, 0.99) < _SAME_SURFACE * model.box.diagonal and np.quantile(changes, 0.95) < _SAME_COLOUR
-        )

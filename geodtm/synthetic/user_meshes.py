@@ -68,7 +68,7 @@ def check_mesh(mesh: TexturedSurface) -> None:
         raise ValueError("its vertices hold NaN or infinity")
     if not mesh.image.size:
         raise ValueError("its texture is empty")
-    if not np.ptp(mesh.vertices, axis=0).any():
+    if not np.ptp(mesh.bounds, axis=0).any():
         raise ValueError("all its vertices lie at one point")
 
 
