@@ -10,7 +10,7 @@ from typing import Annotated, Optional
 
 import torch
 import typer
-from timing import commands, module, sources, tracking, training
+from timing import commands, module, objects, sources, tracking, training
 
 PARTS = {
     "dtm": lambda _: module.streaming(),
@@ -21,6 +21,7 @@ PARTS = {
     "training": training.supervised_frames,
     "steps": tracking.steps,
     "long": tracking.long_run,
+    "objects": objects.models,
     "start": commands.start_up,
     "track": commands.track,
     "jobs": commands.jobs,

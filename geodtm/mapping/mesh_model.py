@@ -13,7 +13,7 @@ import numpy as np
 
 from geodtm.errors import InputError
 from geodtm.geometry.boxes import Box
-from geodtm.geometry.poses import axis_from_y, inverse, pose_from, transform
+from geodtm.geometry.poses import axis_from_y, inverse, pose_from, transform, unit
 from geodtm.mapping.alignment import FINE, Alignment, align
 from geodtm.mapping.keyframes import Features, Keyframe, bearing, free_depth
 from geodtm.mapping.mesh_views import depth_of, drawing_of, patches_of, surfels_on
@@ -26,7 +26,7 @@ from geodtm.registration import SURFEL, PosePrior
 from geodtm.registration.colour import ColourStatistics
 from geodtm.registration.outline import CONTOUR_POINT
 from geodtm.registration.texture import PATCH, find_patches
-from geodtm.synthetic.meshes import Mesh, TexturedSurface
+from geodtm.synthetic.meshes import Mesh, Surface, TexturedSurface, face_normals
 from geodtm.view import depth_noise
 
 Seen = TypeVar("Seen", bound=Features)
@@ -39,8 +39,8 @@ _KEPT_VIEWS = 8
 _ON_SURFACE = 0.05  # diagonals, beside the sensor's noise
 DEPTH_ERROR = 0.008  # of the distance: how far a consumer sensor's depth may be off over a whole object
 _OFFSET_RATE = 0.3
-_WELL_RESOLVED = 160  # times the sensor's noise: the diagonal from which depth counts in full
-_OUTLINE_WORTH, _LEARNT_TEXTURE_WORTH = 5, 0.15  # against a learnt model's; learnt patches carry the errors of poses
+_WELL_RESOLVED = 100  # times the sensor's noise: the diagonal from which depth counts in full
+_OUTLINE_WORTH, _LEARNT_TEXTURE_WORTH = 5, 0.5  # against a learnt model's; learnt patches carry the errors of poses
 _PATCH_SIDES = (64, 256)  # pixels that the diagonal may span when the texture is drawn
 _FEWEST_CELLS = 30
 _NO_CONTOUR, _NO_PATCHES, _NO_SURFELS = (np.empty(0, kind) for kind in (CONTOUR_POINT, PATCH, SURFEL))
@@ -69,7 +69,7 @@ class _View:
 
 
 class MeshModel(ObjectModel):
-    """Its shape is the mesh's and never changes. The outline is drawn afresh for each viewpoint.
+    """Its shape is the mesh's and never changes. Its outline and creases are drawn afresh for each viewpoint.
 
     It learns the colours of its surfels, and keyframes that hold texture alone.
 
@@ -91,6 +91,7 @@ class MeshModel(ObjectModel):
         self.object_from_model = pose_from(translation=(low + high) / 2) @ upright
         fine = self._simplified(given, *_TEXTURE_DETAIL)
         self._fine, self._coarse = self._drawable(fine), self._drawable(self._simplified(fine, *_OUTLINE_DETAIL))
+        self._normals = unit(face_normals(Surface(self._coarse.vertices, self._coarse.faces)))
         self.surfels = surfels_on(self._fine)
         if len(self.surfels) < _FEWEST_CELLS:
             raise InputError("The mesh has next to no surface: its triangles are specks or lines. Export it again.")
@@ -103,16 +104,16 @@ class MeshModel(ObjectModel):
         return self.given
 
     def keyframes_for(self, pose: np.ndarray) -> list[Keyframe]:
-        """The mesh's outline from this viewpoint, with the texture of the earliest keyframe that is near it."""
+        """The mesh's outline from this viewpoint, with what the network stored of a keyframe near it."""
         outline, near = self._view(pose).outline, self._near(self.keyframes, pose, 1.5)
-        return [replace(outline, patches=near.patches, encoded=near.encoded) if near else outline]
+        return [replace(outline, encoded=near.encoded) if near else outline]
 
     def surfels_for(self, pose: np.ndarray) -> np.ndarray:
         return self.surfels[self._view(pose).visible]
 
     def depth_in(self, window: Window, pose: np.ndarray) -> np.ndarray:
         """(H, W): the mesh's depth in the window's cells, and 0 beside it."""
-        return depth_of(self._coarse, pose, window.view.intrinsics, window.bins.shape)
+        return depth_of(self._coarse, pose, window.view.intrinsics, window.bins.shape)[0]
 
     def align(self, window: Window, start: np.ndarray, prior: PosePrior, reaches: Sequence[float]) -> Alignment:
         found = self._align(window, start, prior, reaches)
@@ -147,9 +148,8 @@ class MeshModel(ObjectModel):
         self._paint(window, pose, probability > 0.5)
 
     def _align(self, window: Window, start: np.ndarray, prior: PosePrior, reaches: Sequence[float]) -> Alignment:
-        views: list[Features] = [*self.keyframes_for(start)]
-        if self.latest is not None and self.latest.patches is not views[0].patches:
-            views.append(self.latest)
+        learnt = dict.fromkeys([self._near(self.keyframes, start, 1.5), self.latest])
+        views: list[Features] = [self._view(start).outline, *(view for view in learnt if view is not None)]
         if self._textured:
             views.append(self._texture(window, start))
         surfels = self.surfels_for(start)
@@ -212,8 +212,9 @@ class MeshModel(ObjectModel):
                 return view
         drawing, points = drawing_of(self._coarse, self.box.diagonal, pose), self.surfels["point"]
         facing = np.flatnonzero(np.sum(self.surfels["normal"] * (points + distance * sight), axis=1) < 0)
+        creases = _NO_PATCHES if self._textured else drawing.creases(self._normals, self.mapping.patches // 2)
         contour, free = drawing.contour(2 * self.mapping.contour_points), np.zeros((1, 1), np.float32)
-        outline = Keyframe(pose, contour, _NO_PATCHES, _NO_SURFELS, 0, free, drawing.intrinsics)
+        outline = Keyframe(pose, contour, creases, _NO_SURFELS, 0, free, drawing.intrinsics)
         self._views = [
             *self._views[-_KEPT_VIEWS:],
             _View(sight, distance, outline, facing[drawing.shows(points[facing])]),

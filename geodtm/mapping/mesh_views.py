@@ -10,12 +10,13 @@ import numpy as np
 from geodtm.geometry.cameras import pinhole
 from geodtm.geometry.poses import pose_from, transform, unit
 from geodtm.mapping.keyframes import bearing
+from geodtm.mapping.meshing import SURFEL_SPACING
 from geodtm.mapping.surfels import CONFIRMED
 from geodtm.mapping.window import CELLS
 from geodtm.records import Frame
 from geodtm.registration import SURFEL
 from geodtm.registration.outline import CONTOUR_POINT
-from geodtm.registration.texture import find_patches, pyramid_of
+from geodtm.registration.texture import PATCH, find_patches, pyramid_of
 from geodtm.synthetic.meshes import Mesh, Surface, face_normals, filtered
 from geodtm.synthetic.render import Light, draw_depth, render
 from geodtm.view import view_of_frame
@@ -24,8 +25,10 @@ _SIDE = 144  # pixels of a rendering
 _NEAREST = 1.0  # diagonals from the camera to the middle; a nearer mesh is drawn from there
 _UNLIT = Light(np.zeros(3), np.zeros(3), np.full(3, 1 / 0.85))  # gives the surface's own colours
 _SURFEL_VIEWS, _SURFEL_SIDE = 20, 80
-_SURFEL_SPACING = 0.022  # diagonals, as of a window's cells
 _SAME_SURFACE = 0.03  # diagonals
+_SHARP, _SEEN_FACE = 0.6, 0.25  # cosines: between the faces at a crease, and between each and the line of sight
+_TEXEL = 1 / 80  # diagonals, of a patch on a crease
+_STEP = unit(np.tile(np.tanh(np.arange(-3.5, 4)), 8))
 _TANGENT_PIXELS = 3  # on each side of a contour point
 
 
@@ -36,6 +39,7 @@ class Drawing:
     pose: np.ndarray
     intrinsics: np.ndarray
     depth: np.ndarray  # 0 beside the mesh
+    faces: np.ndarray  # which one each pixel shows
     diagonal: float
 
     def shows(self, points: np.ndarray) -> np.ndarray:
@@ -64,16 +68,44 @@ class Drawing:
         contour["normal"], contour["sight"] = unit(normals) @ rotation, unit(rays) @ rotation
         return contour
 
+    def creases(self, normals: np.ndarray, count: int) -> np.ndarray:
+        """Patches on up to `count` points of sharp edges, given the faces' `normals` (F, 3).
+
+        Light makes the two sides differ, but either may be the brighter, so each point has a patch for both cases.
+        """
+        here, hit = self.faces[:-1, :-1], self.depth[:-1, :-1] > 0
+        changes = np.argwhere([hit & (here != other) for other in (self.faces[1:, :-1], self.faces[:-1, 1:])])
+        pairs = np.stack(
+            [changes[:, 1:], changes[:, 1:] + np.eye(2, dtype=int)[changes[:, 0]]]
+        )  # of neighbouring pixels
+        depths, sight = self.depth[pairs[..., 0], pairs[..., 1]], self.pose[2, :3]
+        joined = np.abs(depths[0] - depths[1]) < _SAME_SURFACE * self.diagonal
+        pairs, depths = pairs[:, joined], depths[:, joined]
+        sides = normals[self.faces[pairs[..., 0], pairs[..., 1]]]
+        cosines = sides @ sight
+        sides *= np.sign(cosines)[..., None]
+        sharp = np.flatnonzero((np.abs(cosines).min(axis=0) > _SEEN_FACE) & (sides.prod(axis=0).sum(axis=1) < _SHARP))
+        chosen = sharp[np.linspace(0, len(sharp) - 1, min(count, len(sharp))).astype(int)]
+        points = _rays(pairs[:, chosen, ::-1].mean(axis=0), self.intrinsics) * depths[:, chosen, None].mean(axis=0)
+        patches, along = np.empty((2, len(chosen)), PATCH), unit(np.cross(*sides[:, chosen]))
+        patches["point"], patches["sight"] = (points - self.pose[:3, 3]) @ self.pose[:3, :3], sight
+        patches["across"], patches["down"] = _TEXEL * self.diagonal * np.stack([unit(np.cross(along, sight)), along])
+        patches["texels"] = np.multiply.outer([1, -1], _STEP)[:, None]
+        return patches.ravel()
+
 
 def drawing_of(mesh: Mesh, diagonal: float, pose: np.ndarray) -> Drawing:
     """From the viewpoint that a camera has of the mesh at `pose`."""
     pose, intrinsics = _camera(bearing(pose), float(np.linalg.norm(pose[:3, 3])), diagonal, _SIDE)
-    return Drawing(pose, intrinsics, depth_of(mesh, pose, intrinsics, (_SIDE, _SIDE)), diagonal)
+    return Drawing(pose, intrinsics, *depth_of(mesh, pose, intrinsics, (_SIDE, _SIDE)), diagonal)
 
 
-def depth_of(mesh: Mesh, pose: np.ndarray, intrinsics: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    nearness = draw_depth([(mesh, pose)], intrinsics, shape, 0)[0]
-    return np.divide(1, nearness, out=nearness, where=nearness > 0)
+def depth_of(
+    mesh: Mesh, pose: np.ndarray, intrinsics: np.ndarray, shape: tuple[int, int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each pixel's depth, or 0 beside the mesh, and its face."""
+    nearness, _, faces = draw_depth([(mesh, pose)], intrinsics, shape, 0)[:3]
+    return np.divide(1, nearness, out=nearness, where=nearness > 0), faces
 
 
 def patches_of(mesh: Mesh, pose: np.ndarray, side: int, count: int) -> np.ndarray:
@@ -88,8 +120,8 @@ def patches_of(mesh: Mesh, pose: np.ndarray, side: int, count: int) -> np.ndarra
 def surfels_on(mesh: Mesh) -> np.ndarray:
     """Evenly spread over what can be seen from outside. Normals face the viewer, however the faces are wound."""
     diagonal, normals = mesh.diagonal, unit(face_normals(Surface(mesh.vertices, mesh.faces)))
-    blurred, parts, cosines = filtered(mesh, _SURFEL_SPACING * diagonal / 4), [], []
-    for sight in spread_directions(_SURFEL_VIEWS):
+    blurred, parts, cosines = filtered(mesh, SURFEL_SPACING * diagonal / 4), [], []
+    for sight in _spread_directions(_SURFEL_VIEWS):
         pose, intrinsics = _camera(sight, 3 * diagonal, diagonal, _SURFEL_SIDE)
         drawn = render([(blurred, pose)], intrinsics, (_SURFEL_SIDE, _SURFEL_SIDE), _UNLIT, 0)
         assert drawn.face is not None
@@ -98,14 +130,10 @@ def surfels_on(mesh: Mesh) -> np.ndarray:
         part["point"] = (rays * drawn.depth[hit, None] - pose[:3, 3]) @ pose[:3, :3]
         cosine = normals[drawn.face[hit]] @ sight
         part["normal"] = normals[drawn.face[hit]] * -np.sign(cosine[:, None])
-        part["colour"], part["weight"] = cv2.blur(drawn.colour, (2, 2))[hit] / _covered(hit)[hit, None], CONFIRMED
+        part["colour"], part["weight"] = drawn.colour[hit], CONFIRMED
         parts.append(part)
         cosines.append(np.abs(cosine))
-    return thinned(np.concatenate(parts)[np.argsort(-np.concatenate(cosines))], _SURFEL_SPACING * diagonal)
-
-
-def _covered(hit: np.ndarray) -> np.ndarray:
-    return cv2.blur(hit.astype(np.float32), (2, 2))
+    return thinned(np.concatenate(parts)[np.argsort(-np.concatenate(cosines))], SURFEL_SPACING * diagonal)
 
 
 def thinned(surfels: np.ndarray, spacing: float) -> np.ndarray:
@@ -116,7 +144,7 @@ def thinned(surfels: np.ndarray, spacing: float) -> np.ndarray:
     return surfels[np.unique(cells @ (6 << 32, 6 << 16, 6) + facing, return_index=True)[1]]
 
 
-def spread_directions(count: int) -> np.ndarray:
+def _spread_directions(count: int) -> np.ndarray:
     """Unit vectors (count, 3) on a Fibonacci spiral."""
     heights, angles = 1 - (2 * np.arange(count) + 1) / count, np.arange(count) * np.pi * (3 - np.sqrt(5))
     radii = np.sqrt(1 - heights**2)

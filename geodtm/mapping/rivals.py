@@ -22,7 +22,6 @@ _SAME_OBJECT = 0.5  # diagonals, between two poses
 _EVEN_PRESENCE, _PRESENCE_NOISE = 0.9, 0.08  # at which it is as likely as not to be the object; as `_SCORE_NOISE`
 
 
-
 @dataclass
 class _Rival:
     motion: np.ndarray  # its pose is the leader's times this
@@ -108,4 +107,3 @@ class Rivals:
         return not any(self._detector.is_same(one, rival.motion) for one in known) and not self._symmetries.include(
             rival.motion
         )
-

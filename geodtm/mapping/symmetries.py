@@ -36,7 +36,9 @@ class Symmetries:
             motion = pose_from(turn(step[3:]), step[:3] * self._diagonal) @ motion
         changes = np.abs(others["colour"] - self._sample["colour"]).max(axis=1) * self._coloured
         alike = np.quantile(np.abs(errors), 0.99) < _SAME_PLANE and np.quantile(gaps, 0.99) < _SAME_PLACE
-        return bool(alike and rotation_error(motion, given) < _MOST_CORRECTION and np.quantile(changes, 0.95) < _SAME_COLOUR)
+        return bool(
+            alike and rotation_error(motion, given) < _MOST_CORRECTION and np.quantile(changes, 0.95) < _SAME_COLOUR
+        )
 
     def _features(self, surfels: np.ndarray, motion: np.ndarray) -> np.ndarray:
         normals = surfels["normal"] @ motion[:3, :3].T
