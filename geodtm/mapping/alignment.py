@@ -70,7 +70,9 @@ def align(
     """Register surfels, and the outline and texture of `views`, with the window."""
     contour, patches = joined([view.contour for view in views]), joined([view.patches for view in views])
     diagonal, view = box.diagonal, window.view
-    depth = DepthTerm(surfels, view, window.cell_weights, settings.depth_points, settings.depth_samples)
+    pixels = diagonal * window.frame.intrinsics[0, 0] / max(start[2, 3], diagonal)
+    samples = min(settings.depth_samples, pixels / settings.depth_sample_pixels)
+    depth = DepthTerm(surfels, view, window.cell_weights, settings.depth_points, samples)
     outline = OutlineTerm(contour, window.frame, colours, window.gains, diagonal, settings.outline_samples)
     texture = TextureTerm(patches, window.pyramid, view, settings.texture_samples)
     result = register([depth, outline, texture], start, [reach * diagonal for reach in reaches], prior)

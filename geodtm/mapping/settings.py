@@ -17,6 +17,7 @@ class RegistrationSettings(Settings):
     depth_samples: Positive
     outline_samples: Positive
     texture_samples: Positive
+    depth_sample_pixels: Positive
     depth_points: Annotated[int, Field(ge=50, le=10_000)]
     tolerance_diagonals: Positive
     colour_shift_pixels: Positive

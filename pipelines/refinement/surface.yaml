@@ -7,10 +7,11 @@ registration:
   depth_samples: 60
   outline_samples: 30
   texture_samples: 70
+  depth_sample_pixels: 2.5 # of the box's diagonal for each depth sample, as a sensor smooths a small object
   depth_points: 700 # surfels that are matched, about
   tolerance_diagonals: 0.02 # within which a surfel counts as matched, beside the sensor's noise
-  colour_shift_pixels: 0.5 # by which colour may be out of register with depth
-  colour_lag_frames: 0.3 # by which it may be out of step in time
+  colour_shift_pixels: 0.15 # by which colour may be out of register with depth
+  colour_lag_frames: 0.1 # by which it may be out of step in time
 
 mapping:
   keyframe_spacing_deg: 15
@@ -25,6 +26,7 @@ mapping:
 hypotheses:
   motion_diagonals: 0.1 # the standard deviation of a frame's motion about the prediction
   motion_deg: 6
+  resting_motion_deg: 1.5 # the same, of an object that has long rested before a moving camera
   score_drop: 0.08 # below the recent score, from which other poses are tried
   score_margin: 0.03 # by which another pose has to be better
   loose_turn_deg: 20 # tried each way about the axis that the frame pins least

@@ -37,6 +37,7 @@ class Hypotheses:
     Args:
         expected: the motion model's poses, likeliest first.
         colour_shift: metres by which colour may be out of step with depth.
+        resting: from 0 to 1, how far the rotation expected of a resting object applies.
     """
 
     def __init__(
@@ -49,12 +50,12 @@ class Hypotheses:
         mask: np.ndarray | None,
         expected: Sequence[np.ndarray],
         colour_shift: float,
+        resting: float,
     ) -> None:
         self._model, self._presence, self._settings, self._images = model, presence, settings, (frame, gains, mask)
         self._expected, self._colour_shift = expected, colour_shift
-        self.motion = diagonal_covariance(
-            settings.motion_diagonals * model.box.diagonal, math.radians(settings.motion_deg)
-        )
+        degrees = settings.motion_deg * (settings.resting_motion_deg / settings.motion_deg) ** resting
+        self.motion = diagonal_covariance(settings.motion_diagonals * model.box.diagonal, math.radians(degrees))
         self._information, self._windows = np.diag(1 / self.motion.diagonal()), list[tuple[np.ndarray, Window]]()
 
     @cached_property

@@ -207,7 +207,8 @@ class SurfaceRefinement(Refinement):
         speed = min(speed, 3 * self.hypotheses.motion_diagonals * state.model.box.diagonal)
         shift = math.hypot(self.registration.colour_shift_pixels * pixel, self.registration.colour_lag_frames * speed)
         images = frame, state.exposure.gains, observation.mask
-        return Hypotheses(state.model, state.presence, self.hypotheses, *images, expected, shift)
+        resting = 0.0 if state.presence.frames_lost else state.rest.shaken
+        return Hypotheses(state.model, state.presence, self.hypotheses, *images, expected, shift, resting)
 
     def _judged(self, alignment: Alignment, pose: np.ndarray, observation: Observation, state: _State) -> Refined:
         keyframe, symmetric = state.model.keyframes_for(pose)[0].covariance, observation.target.symmetric

@@ -18,12 +18,17 @@ _FADE = 0.8  # a frame, of the camera's remembered motion and of the object's cr
 
 
 class Rest:
-    """Where the object has stood in the world, and for how many frames."""
+    """Where the object has stood in the world, and for how many frames.
+
+    Attributes:
+        shaken: from 0 to 1, how surely the object rests while the camera moves. Its registration is then blurred, and
+            a sudden rotation is more likely an error than real.
+    """
 
     def __init__(self, pose: np.ndarray, camera_from_world: np.ndarray | None) -> None:
         self._place = None if camera_from_world is None else inverse(camera_from_world) @ pose
         self._previous, self._frames, self._carried = pose, _FRAMES_TO_BELIEVE, np.zeros(2)
-        self._creep = np.zeros(3)
+        self._creep, self.shaken = np.zeros(3), 0.0
 
     @property
     def believed(self) -> bool:
@@ -35,7 +40,7 @@ class Rest:
         A registration with a `likeness` under 1 fits worse than usual, and is weaker evidence that the object moved.
         """
         if camera_from_world is None:
-            self._frames = 0
+            self._frames, self.shaken = 0, 0.0
             return found.pose
         pose = found.pose
         if self._place is not None:
@@ -56,6 +61,8 @@ class Rest:
             self._frames = self._frames + 1 if max(gap @ weighted, creep) < gate else 0
             # Once it has stopped, the way that it came must not count against it.
             self._creep *= min(1, np.sqrt(gate / (creep + 1e-9)))
+            shaken = self.believed and carried[1] > _ODOMETRY_NOISE[1]
+            self.shaken += (1 - _FADE) * (shaken - self.shaken)
             if self.believed:
                 pose = moved_by(expected, correction)
         self._place, self._previous = inverse(camera_from_world) @ pose, pose

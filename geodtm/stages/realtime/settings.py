@@ -15,6 +15,7 @@ Angle = Annotated[float, Field(gt=0, le=90)]
 class HypothesisSettings(Settings):
     motion_diagonals: Annotated[float, Field(gt=0, le=1)]
     motion_deg: Angle
+    resting_motion_deg: Angle
     score_drop: Share
     score_margin: Share
     loose_turn_deg: Angle
