@@ -65,18 +65,18 @@ class Registration:
 
     pose: np.ndarray
     residuals: dict[str, Residual]
-    hessian: np.ndarray  # (8, 8), of the twist and the colour shift, from the terms alone
+    hessians: np.ndarray  # (T, 8, 8): each term's, of the twist and the colour shift
     prior_information: np.ndarray
 
     @cached_property
     def information(self) -> np.ndarray:
         """(6, 6), with the colour shift marginalised. It is singular where the terms leave a motion free."""
-        hessian, prior = self.hessian, self.prior_information.diagonal()
-        information = hessian[:6, :6] - hessian[:6, 6:] @ np.linalg.solve(hessian[6:, 6:], hessian[6:, :6])
-        # Taking the noise out can leave negative eigenvalues, which are compared in the prior's units.
+        hessians, prior = self.hessians, self.prior_information.diagonal()
+        shared = hessians[:, :6, 6:] @ np.linalg.solve(hessians[:, 6:, 6:], hessians[:, 6:, :6])
+        # Taking a term's noise out can leave it negative eigenvalues, which must not cancel what another term knows.
         units = np.sqrt(prior * prior[:, None])
-        values, vectors = np.linalg.eigh(information / units)
-        return (vectors * np.maximum(values, 0)) @ vectors.T * units
+        values, vectors = np.linalg.eigh((hessians[:, :6, :6] - shared) / units)
+        return ((vectors * np.maximum(values, 0)[:, None]) @ vectors.swapaxes(1, 2)).sum(axis=0) * units
 
     @property
     def covariance(self) -> np.ndarray:
@@ -96,9 +96,9 @@ def register(terms: Sequence[Term], start: np.ndarray, reaches: Sequence[float],
         # Joining records as bytes is several times faster.
         rows = np.concatenate([part.view(np.uint8) for part in found]).view(CORRESPONDENCE)
         bounds = np.array([0, *accumulate(map(len, found))])
-        pose, hessian, moved = _solve(rows, bounds, traits, reach, pose, shift, *prior, residuals)
+        pose, hessians, moved = _solve(rows, bounds, traits, reach, pose, shift, *prior, residuals)
     named = {term.name: Residual(*row) for term, row in zip(terms, residuals.tolist())}
-    return Registration(pose, named, hessian, prior.information)
+    return Registration(pose, named, hessians, prior.information)
 
 
 @lean
@@ -127,7 +127,7 @@ def _solve(
     shift_sigma: float,
     residuals: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, float]:
-    """The pose for fixed correspondences, and the Hessian (8, 8) of twist and colour shift, less what noise adds.
+    """The pose for fixed correspondences, and each term's Hessian of twist and colour shift, less what noise adds.
 
     Also returns how far the step moved any point off or onto its plane.
 
@@ -135,10 +135,11 @@ def _solve(
     """
     columns, step = _linearised(rows, bounds, traits, pose, shift), np.zeros(8, np.float32)
     jacobian, weights, errors = columns[:9], np.empty(len(rows), np.float32), np.empty(len(rows), np.float32)
-    system, hessian, pull = np.empty((8, 9)), np.empty((8, 8)), twist_between(pose, prior_pose)
+    system, hessians, pull = np.empty((8, 9)), np.empty((len(traits), 8, 8)), twist_between(pose, prior_pose)
     for iteration in range(_REWEIGHTINGS):
         for at in range(len(errors)):
             errors[at] = jacobian[8, at]
+        system[:] = 0
         for k in range(8):
             for at in range(len(errors)):
                 errors[at] -= step[k] * jacobian[k, at]
@@ -148,13 +149,15 @@ def _solve(
             width = reach / (3 + 2 * iteration)
             found = _reweight(errors[part], columns[9, part], columns[10, part], traits[term, 0], width, weights[part])
             residuals[term, 0], residuals[term, 1] = found
-        for i in range(8):
-            for j in range(i, 9):
-                system[i, j] = _weighted_dot(weights, jacobian[i], jacobian[j])
-                if j < 8:
-                    hessian[i, j] = hessian[j, i] = system[j, i] = system[i, j]
+            for i in range(8):
+                for j in range(i, 9):
+                    product = _weighted_dot(weights[part], jacobian[i, part], jacobian[j, part])
+                    system[i, j] += product
+                    if j < 8:
+                        system[j, i] = system[i, j]
+                        hessians[term, i, j] = hessians[term, j, i] = product + (i == j > 5) * shift_sigma**-2
         for k in range(2):
-            hessian[6 + k, 6 + k] = system[6 + k, 6 + k] = system[6 + k, 6 + k] + shift_sigma**-2
+            system[6 + k, 6 + k] += shift_sigma**-2
             system[6 + k, 8] -= shift[k] * shift_sigma**-2
         for i in range(6):
             for j in range(6):
@@ -166,11 +169,11 @@ def _solve(
     shift[0], shift[1] = shift[0] + step[6], shift[1] + step[7]
     for term in range(len(traits)):
         part = slice(bounds[term], bounds[term + 1])
-        _subtract_noise(rows[part], weights[part], traits[term, 1] ** 2, hessian)
+        _subtract_noise(rows[part], weights[part], traits[term, 1] ** 2, hessians[term])
     moved = 0.0 if len(rows) else np.inf
     for at in range(0, len(rows), 4):
         moved = max(moved, abs(dot(load(step), load(jacobian[:, at])) + dot(load(step[3:]), load(jacobian[3:, at]))))
-    return moved_by(pose, system[:6, 8].copy()), hessian, moved
+    return moved_by(pose, system[:6, 8].copy()), hessians, moved
 
 
 @kernel

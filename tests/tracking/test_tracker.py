@@ -187,7 +187,6 @@ def test_the_callers_thread_count_comes_back(realtime, moving_clips, two_threads
     assert torch.get_num_threads() == 2
 
 
-@pytest.mark.xfail(strict=True, reason="Confidence dips on some frames of a visible object.")
 def test_confidence_stays_high_while_a_visible_object_turns(realtime, moving_clips):
     confidences = [estimate.confidence for clip in moving_clips for estimate in follow(realtime, clip)]
     assert (np.percentile(confidences, [5, 25]) > [0.75, 0.9]).all()

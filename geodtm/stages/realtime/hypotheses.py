@@ -66,7 +66,7 @@ class Hypotheses:
     def suffices(self, hypothesis: Hypothesis) -> bool:
         """Whether it shows the object about as well as the last few frames did."""
         usual = self._presence.recent_score - self._settings.score_drop
-        return hypothesis.present and hypothesis.alignment.score > usual
+        return bool(hypothesis.present and hypothesis.alignment.score > usual)
 
     def best(self, proposed: np.ndarray | None, restarts: int, rng: np.random.Generator) -> Hypothesis:
         """From the prediction and the network's pose; if the score has dropped, from others; else from a search."""

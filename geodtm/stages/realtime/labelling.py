@@ -24,7 +24,7 @@ class CarriedLabels:
     def are_due(self, pose: np.ndarray) -> bool:
         """Whether they are old, or other surface shows at `pose` than was labelled."""
         turned = self._sight @ bearing(pose) < math.cos(math.radians(self._settings.view_deg))
-        return turned or self._age + 1 >= self._settings.frames
+        return bool(turned) or self._age + 1 >= self._settings.frames
 
     def take(self, observation: Observation, pose: np.ndarray) -> None:
         """From a frame for which the network was asked. A pipeline without one gives no labels."""
