@@ -41,6 +41,9 @@ DEPTH_ERROR = 0.008  # of the distance: how far a consumer sensor's depth may be
 _OFFSET_RATE = 0.3
 _WELL_RESOLVED = 100  # times the sensor's noise: the diagonal from which depth counts in full
 _OUTLINE_WORTH, _LEARNT_TEXTURE_WORTH = 5, 0.5  # against a learnt model's; learnt patches carry the errors of poses
+_NO_TURN = np.diag([0, 0, 0, 1e7, 1e7, 1e7])  # information
+_ACROSS_CREASE = np.array([-7, 0, 7])  # texels, as far as a patch is sought
+_OCCLUDER_MEMORY = 15  # views
 _PATCH_SIDES = (64, 256)  # pixels that the diagonal may span when the texture is drawn
 _FEWEST_CELLS = 30
 _NO_CONTOUR, _NO_PATCHES, _NO_SURFELS = (np.empty(0, kind) for kind in (CONTOUR_POINT, PATCH, SURFEL))
@@ -58,6 +61,13 @@ def in_metres(mesh: TexturedSurface, scale: float | None, name: str | Path) -> T
             "(--model-scale): 0.001 for millimetres, 0.01 for centimetres."
         )
     return mesh if scale is None else replace(mesh, vertices=mesh.vertices * scale)
+
+
+def cells_of(window: Window, pose: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and columns (...) of the model's points (..., 3), held within the window."""
+    seen = transform(pose, points) @ window.view.intrinsics.T
+    cells = np.rint(seen[..., :2] / seen[..., 2:].clip(1e-3)).clip(0, len(window.bins) - 1).astype(int)
+    return cells[..., 1], cells[..., 0]
 
 
 @dataclass(eq=False)
@@ -97,6 +107,7 @@ class MeshModel(ObjectModel):
             raise InputError("The mesh has next to no surface: its triangles are specks or lines. Export it again.")
         self.coloured = self._textured = bool(self.surfels["colour"].std(axis=0).max() > _PLAIN)
         self._depth_offset = 0.0  # metres by which the sensor puts the surface behind the mesh
+        self._occluded = np.zeros(self.colours.occluding.shape, int)
         self._views: list[_View] = []
         self._textures: list[Features] = []
 
@@ -116,9 +127,30 @@ class MeshModel(ObjectModel):
         return depth_of(self._coarse, pose, window.view.intrinsics, window.bins.shape)[0]
 
     def align(self, window: Window, start: np.ndarray, prior: PosePrior, reaches: Sequence[float]) -> Alignment:
-        found = self._align(window, start, prior, reaches)
-        if bearing(found.pose) @ self._view(start).sight < _SAME_VIEW:
-            found = self._align(window, found.pose, prior, FINE[1:])
+        """Stereo depth rounds a small object off and tilts it by tens of degrees, but still tells where it is.
+
+        Such an object is first moved without turning. Then it is turned at that distance, with little heed of depth.
+        """
+        noise = depth_noise(start[2, 3])
+        if (resolved := self.box.diagonal / (_WELL_RESOLVED * noise)) >= 1:
+            found = self._align(window, start, prior, reaches, 1.0)
+            same_outline = bearing(found.pose) @ self._view(start).sight > _SAME_VIEW
+            return found if same_outline else self._align(window, found.pose, prior, FINE[1:], 1.0)
+        unturned = prior._replace(pose=start, information=prior.information + _NO_TURN)
+        moved = self._align(window, start, unturned, reaches, resolved)
+        sight, ray, distance, expected = (
+            bearing(moved.pose),
+            unit(moved.pose[:3, 3]),
+            np.zeros((6, 6)),
+            prior.pose.copy(),
+        )
+        distance[:3, :3] = moved.fit.matched * np.outer(sight, sight) / noise**2
+        expected[:3, 3] += ray * (ray @ (moved.pose - expected)[:3, 3])
+        held = prior._replace(pose=expected, information=prior.information + distance)
+        found = self._align(window, moved.pose, held, FINE, resolved**3)
+        # The distance was measured, so it counts as the frame's information.
+        found.registration.hessian[:6, :6] += distance
+        found.registration.prior_information = prior.information
         return found
 
     def learn(
@@ -134,6 +166,9 @@ class MeshModel(ObjectModel):
         if (area := int(np.count_nonzero(mask))) < _FEWEST_CELLS:
             return
         self._paint(window, pose, mask)
+        # What lies on the object squeezes the outline, and once it has, it no longer shows as an occluder.
+        self._occluded = np.where(self.colours.occluding, _OCCLUDER_MEMORY, self._occluded - 1)
+        self.colours.occluding = self.colours.occluding | (self._occluded > 0)
         patches = find_patches(mask, view, window.pyramid, pose, self.mapping.patches)
         self.latest = Features(pose, _NO_CONTOUR, patches)
         if len(self.keyframes) < self.mapping.max_keyframes and self._is_novel(pose, area):
@@ -147,21 +182,31 @@ class MeshModel(ObjectModel):
             probability = self._segmented(window, pose, None, (1.0, 1.0))
         self._paint(window, pose, probability > 0.5)
 
-    def _align(self, window: Window, start: np.ndarray, prior: PosePrior, reaches: Sequence[float]) -> Alignment:
+    def _align(
+        self, window: Window, start: np.ndarray, prior: PosePrior, reaches: Sequence[float], depth_share: float
+    ) -> Alignment:
         learnt = dict.fromkeys([self._near(self.keyframes, start, 1.5), self.latest])
-        views: list[Features] = [self._view(start).outline, *(view for view in learnt if view is not None)]
+        views: list[Features] = [self._uncovered(window, start), *(view for view in learnt if view is not None)]
         if self._textured:
             views.append(self._texture(window, start))
         surfels = self.surfels_for(start)
         surfels["point"] += self._depth_offset * bearing(start)
-        how = window, start, prior, reaches, self._settings(start[2, 3])
+        how = window, start, prior, reaches, self._settings(start[2, 3], depth_share)
         return align(surfels, views, self.colours, self.box, *how)
 
-    def _settings(self, depth: float) -> RegistrationSettings:
+    def _uncovered(self, window: Window, pose: np.ndarray) -> Features:
+        """The outline, and the creases with the object's colours all round. An occluder's edge would pass for one."""
+        outline = self._view(pose).outline
+        creases = outline.patches
+        around = creases["point"] + _ACROSS_CREASE[:, None, None] * creases["across"]
+        own = self.colours.against_all.take(window.bins[cells_of(window, pose, around)]) > 0
+        return Features(outline.pose, outline.contour, creases[own.all(axis=0)])
+
+    def _settings(self, depth: float, depth_share: float) -> RegistrationSettings:
         """A learnt surface shares the sensor's distortions, and a mesh does not. Its outline, though, is exact."""
         usual, diagonal = self.registration, self.box.diagonal
         changes = {
-            "depth_samples": usual.depth_samples * min(1, diagonal / (_WELL_RESOLVED * depth_noise(depth))),
+            "depth_samples": usual.depth_samples * depth_share,
             "outline_samples": usual.outline_samples * _OUTLINE_WORTH,
             "texture_samples": usual.texture_samples * (1 if self._textured else _LEARNT_TEXTURE_WORTH),
             "tolerance_diagonals": usual.tolerance_diagonals + DEPTH_ERROR * abs(depth) / diagonal,
@@ -193,8 +238,7 @@ class MeshModel(ObjectModel):
     def _paint(self, window: Window, pose: np.ndarray, mask: np.ndarray) -> None:
         """Average the view's colours into the surfels. Without colours of their own, unseen ones take the mean."""
         view, surfels, visible = window.view, self.surfels, self._view(pose).visible
-        seen = transform(pose, surfels["point"][visible]) @ view.intrinsics.T
-        columns, rows = np.rint(seen[:, :2] / seen[:, 2:].clip(1e-3)).clip(0, len(mask) - 1).astype(int).T
+        rows, columns = cells_of(window, pose, surfels["point"][visible])
         own = mask[rows, columns]
         if not own.any():
             return

@@ -11,7 +11,7 @@ import numpy as np
 from geodtm.geometry.poses import transform
 from geodtm.geometry.twists import diagonal_covariance, moved_by
 from geodtm.mapping.alignment import FINE
-from geodtm.mapping.mesh_model import DEPTH_ERROR, MeshModel
+from geodtm.mapping.mesh_model import DEPTH_ERROR, MeshModel, cells_of
 from geodtm.mapping.model import ObjectModel
 from geodtm.mapping.surfels import CONFIRMED
 from geodtm.mapping.window import Window
@@ -146,8 +146,7 @@ def _overlap(model: ObjectModel, window: Window, pose: np.ndarray) -> _Overlap:
     facing = np.sum(points * (surfels["normal"] @ pose[:3, :3].T), axis=1) < -0.35 * np.linalg.norm(points, axis=1)
     facing &= surfels["weight"] >= CONFIRMED
     surfels, points = surfels[facing], points[facing]
-    pixels = points @ view.intrinsics[:2].T / points[:, 2:].clip(1e-3)
-    columns, rows = np.rint(pixels).clip(1, len(view.points) - 2).astype(int).T
+    rows, columns = np.clip(cells_of(window, pose, surfels["point"]), 1, len(view.points) - 2)
     # Depth is ragged at a border, so a surfel disagrees with it only if it does so with all nine cells.
     depths = view.points[rows[:, None] + np.arange(9) // 3 - 1, columns[:, None] + np.arange(9) % 3 - 1, 2]
     gaps = np.where(depths > 0, depths - points[:, 2:], np.nan)

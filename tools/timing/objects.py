@@ -51,7 +51,7 @@ def models(folder: Path) -> Table:
     yield ["load it", _usual(partial(geodtm.ObjectModel.load, saved))]
     yield ["start from it, with no hint", _usual(partial(tracker.start, frames[0], model=saved))]
 
-    tracker.start(frames[0], model=folder / "ring-16.ply")
+    tracker.start(frames[0], model=folder / "ring-16.ply", model_scale=2)
     times = [_milliseconds(partial(tracker.step, frame)) for frame in frames[1:]]
     assert tracker.track.estimate.status == "lost"
     yield ["a step that seeks an absent mesh: the slowest of the first ten", figure(max(times[:9]))]

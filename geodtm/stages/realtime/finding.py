@@ -21,6 +21,7 @@ _LONG_LOSS = 20  # frames, for which the search near the last pose is left to it
 _EAGER, _THIN = Effort(50, 12, 4, 8), Effort(1, 8, 3, 1)
 _AROUND, _SOME = Effort(12, 12, 8, 16), Effort(4, 12, 8, 6)
 _FOUND, _HINTED, _FOUND_LATER = 1.0, 0.8, 1.1  # the presence that is needed; a long search has more chances to err
+_OBVIOUS = 1.5  # the presence that needs no second look
 _SURE, _SETTLED = 0.97, 0.99  # certainties
 _SWITCH = 0.25  # the presence by which a later find must be better to start the comparison afresh
 _COMPARE_EVERY = 5  # frames, while tracking
@@ -91,7 +92,7 @@ class Finder:
         if (pending := self._pending) is None:
             return None
         waited = len(pending.presences) >= (2 if eager and self._misses == _EAGER_FRAMES else _PATIENCE)
-        return pending if waited or pending.certainty > _SURE else None
+        return pending if waited or (pending.certainty > _SURE and min(pending.presences) > _OBVIOUS) else None
 
     def _reconsidered(self, frame: Frame, mask: np.ndarray | None, pose: np.ndarray) -> np.ndarray | None:
         """A rival's pose, if it has come to fit better than the tracked one."""
