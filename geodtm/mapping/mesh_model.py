@@ -149,7 +149,7 @@ class MeshModel(ObjectModel):
         held = prior._replace(pose=expected, information=prior.information + distance)
         found = self._align(window, moved.pose, held, FINE, resolved**3)
         # The distance was measured, so it counts as the frame's information.
-        found.registration.hessian[:6, :6] += distance
+        found.registration.hessians[0, :6, :6] += distance
         found.registration.prior_information = prior.information
         return found
 
