@@ -40,14 +40,18 @@ def observed(tracker: geodtm.Tracker, clips: list[Sequence]) -> tuple[np.ndarray
     return tuple(map(np.array, zip(*rows)))
 
 
-def fitted(cues: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Logistic regression, in which a cue may only lower the confidence."""
+def fitted(cues: np.ndarray, ceiling: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Logistic regression, in which a cue may only lower the confidence.
+
+    The confidence is the result times each frame's `ceiling`, whose share of the errors the cues need not explain.
+    """
     ridge = _RIDGE * np.r_[0, cues[:, 1:].var(axis=0)]
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        logits = cues @ weights
-        value = (np.logaddexp(0, logits) - right * logits).sum() + ridge @ weights**2
-        return value, cues.T @ (expit(logits) - right) + 2 * ridge * weights
+        chance = expit(cues @ weights)
+        confidence = (ceiling * chance).clip(1e-6, 1 - 1e-6)
+        value = -np.log(np.where(right, confidence, 1 - confidence)).sum() + ridge @ weights**2
+        return value, cues.T @ ((confidence - right) * (1 - chance) / (1 - confidence)) + 2 * ridge * weights
 
     bounds = [(None, None), *[(None, 0)] * (cues.shape[1] - 1)]
     return minimize(loss, np.zeros(cues.shape[1]), jac=True, bounds=bounds).x
@@ -70,8 +74,9 @@ def main(
 ) -> None:
     """Print the reliability of the confidence, and the best weights for these clips."""
     clips = [clip for path in data for clip in geodtm.open_dataset(path, split)]
-    cues, confidence, right = observed(geodtm.Tracker.from_config("realtime", override or []), clips)
-    weights = fitted(cues, right)
+    tracker = geodtm.Tracker.from_config("realtime", override or [])
+    cues, confidence, right = observed(tracker, clips)
+    weights = fitted(cues, (confidence / expit(cues @ tracker.pipeline.refinement.calibration)).clip(0, 1), right)
     typer.echo(f"{reliability(confidence, right)}\n\ncalibration:")
     typer.echo("\n".join(f"  {name}: {weight:.2f}" for name, weight in zip(Cues._fields, weights)))
 

@@ -90,8 +90,10 @@ class ObjectModel:
         """(M, 9): the surfels' points, normals, and colours from 0 to 1."""
         return np.hstack([self.surfels["point"], self.surfels["normal"], self.surfels["colour"].clip(0, 1)])
 
-    def window(self, frame: Frame, gains: np.ndarray, mask: np.ndarray | None, pose: np.ndarray) -> Window:
-        view = view_of_ball(frame, transform(pose, self.box.pose[:3, 3]), RADIUS * self.box.diagonal, CELLS, mask)
+    def window(
+        self, frame: Frame, gains: np.ndarray, mask: np.ndarray | None, pose: np.ndarray, cells: int = CELLS
+    ) -> Window:
+        view = view_of_ball(frame, transform(pose, self.box.pose[:3, 3]), RADIUS * self.box.diagonal, cells, mask)
         return Window(frame, view, gains, self.colours, mask is not None)
 
     def keyframes_for(self, pose: np.ndarray) -> list[Keyframe]:

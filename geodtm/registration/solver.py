@@ -25,6 +25,7 @@ CORRESPONDENCE = np.dtype(
 _REWEIGHTINGS = 3
 _MEDIAN_ERROR = 0.6745  # of a normal distribution, in standard deviations
 _SETTLED = 0.1  # after a step under this share of a reach, that reach is skipped
+_FALSE_MATCHES = 8  # that texture finds even on a plain surface, in its shading and along its edges
 _WIDTH = 3  # of the loss, in sigmas
 _LEAST_SCALE = 0.5  # a term's errors are never taken to be smaller than this many of its sigmas
 
@@ -36,12 +37,14 @@ class Term:
         samples: how many independent measurements all its correspondences are worth, as their errors are correlated.
         normal_noise: the scatter of its planes' normals in radians, which would pass for information.
         from_colour: whether it shares the unknown shift between the colour and the depth image.
+        from_shape: whether it slides over a surface of revolution, as depth and outline do, unlike texture.
     """
 
     name: str
     samples: float
     normal_noise: float
     from_colour: bool
+    from_shape = True
 
     def correspondences(self, pose: np.ndarray, reach: float) -> np.ndarray:
         """A `CORRESPONDENCE` array, sought up to `reach` metres from where `pose` puts the model."""
@@ -65,7 +68,7 @@ class Registration:
 
     pose: np.ndarray
     residuals: dict[str, Residual]
-    hessians: np.ndarray  # (T, 8, 8): each term's, of the twist and the colour shift
+    hessians: np.ndarray  # (2, 8, 8): texture's and shape's, of the twist and the colour shift
     prior_information: np.ndarray
 
     @cached_property
@@ -73,7 +76,7 @@ class Registration:
         """(6, 6), with the colour shift marginalised. It is singular where the terms leave a motion free."""
         hessians, prior = self.hessians, self.prior_information.diagonal()
         shared = hessians[:, :6, 6:] @ np.linalg.solve(hessians[:, 6:, 6:], hessians[:, 6:, :6])
-        # Taking a term's noise out can leave it negative eigenvalues, which must not cancel what another term knows.
+        # Taking the noise out of shape can leave negative eigenvalues, which must not cancel what texture knows.
         units = np.sqrt(prior * prior[:, None])
         values, vectors = np.linalg.eigh((hessians[:, :6, :6] - shared) / units)
         return ((vectors * np.maximum(values, 0)[:, None]) @ vectors.swapaxes(1, 2)).sum(axis=0) * units
@@ -87,7 +90,7 @@ class Registration:
 def register(terms: Sequence[Term], start: np.ndarray, reaches: Sequence[float], prior: PosePrior) -> Registration:
     """Align a model with a frame. Correspondences are sought anew at each of `reaches`, in metres, coarse to fine."""
     pose, shift, residuals = np.array(start, float, order="C"), np.zeros(2), np.empty((len(terms), 2))
-    traits = np.array([(term.samples, term.normal_noise, term.from_colour) for term in terms], float)
+    traits = np.array([(term.samples, term.normal_noise, term.from_colour, term.from_shape) for term in terms], float)
     moved = np.inf
     for reach in reaches:
         if moved < _SETTLED * reach and reach != reaches[-1]:
@@ -97,6 +100,8 @@ def register(terms: Sequence[Term], start: np.ndarray, reaches: Sequence[float],
         rows = np.concatenate([part.view(np.uint8) for part in found]).view(CORRESPONDENCE)
         bounds = np.array([0, *accumulate(map(len, found))])
         pose, hessians, moved = _solve(rows, bounds, traits, reach, pose, shift, *prior, residuals)
+    matches = sum(inliers for term, inliers in zip(terms, residuals[:, 0]) if not term.from_shape)
+    hessians[0] *= max(1 - _FALSE_MATCHES / (matches + 1e-9), 1e-6)
     named = {term.name: Residual(*row) for term, row in zip(terms, residuals.tolist())}
     return Registration(pose, named, hessians, prior.information)
 
@@ -127,7 +132,7 @@ def _solve(
     shift_sigma: float,
     residuals: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, float]:
-    """The pose for fixed correspondences, and each term's Hessian of twist and colour shift, less what noise adds.
+    """The pose for fixed correspondences, and the Hessians of twist and colour shift, less what noise adds.
 
     Also returns how far the step moved any point off or onto its plane.
 
@@ -135,16 +140,16 @@ def _solve(
     """
     columns, step = _linearised(rows, bounds, traits, pose, shift), np.zeros(8, np.float32)
     jacobian, weights, errors = columns[:9], np.empty(len(rows), np.float32), np.empty(len(rows), np.float32)
-    system, hessians, pull = np.empty((8, 9)), np.empty((len(traits), 8, 8)), twist_between(pose, prior_pose)
+    system, hessians, pull = np.empty((8, 9)), np.empty((2, 8, 8)), twist_between(pose, prior_pose)
     for iteration in range(_REWEIGHTINGS):
         for at in range(len(errors)):
             errors[at] = jacobian[8, at]
-        system[:] = 0
+        system[:], hessians[:] = 0, 0
         for k in range(8):
             for at in range(len(errors)):
                 errors[at] -= step[k] * jacobian[k, at]
         for term in range(len(traits)):
-            part = slice(bounds[term], bounds[term + 1])
+            part, own = slice(bounds[term], bounds[term + 1]), hessians[int(traits[term, 3])]
             # The loss narrows with the reach, so that a few informative rows are not rejected before they have pulled.
             width = reach / (3 + 2 * iteration)
             found = _reweight(errors[part], columns[9, part], columns[10, part], traits[term, 0], width, weights[part])
@@ -154,10 +159,11 @@ def _solve(
                     product = _weighted_dot(weights[part], jacobian[i, part], jacobian[j, part])
                     system[i, j] += product
                     if j < 8:
-                        system[j, i] = system[i, j]
-                        hessians[term, i, j] = hessians[term, j, i] = product + (i == j > 5) * shift_sigma**-2
+                        system[j, i], own[i, j] = system[i, j], own[i, j] + product
+                        own[j, i] = own[i, j]
         for k in range(2):
-            system[6 + k, 6 + k] += shift_sigma**-2
+            for matrix in (system, hessians[0], hessians[1]):
+                matrix[6 + k, 6 + k] += shift_sigma**-2
             system[6 + k, 8] -= shift[k] * shift_sigma**-2
         for i in range(6):
             for j in range(6):
@@ -169,7 +175,7 @@ def _solve(
     shift[0], shift[1] = shift[0] + step[6], shift[1] + step[7]
     for term in range(len(traits)):
         part = slice(bounds[term], bounds[term + 1])
-        _subtract_noise(rows[part], weights[part], traits[term, 1] ** 2, hessians[term])
+        _subtract_noise(rows[part], weights[part], traits[term, 1] ** 2, hessians[int(traits[term, 3])])
     moved = 0.0 if len(rows) else np.inf
     for at in range(0, len(rows), 4):
         moved = max(moved, abs(dot(load(step), load(jacobian[:, at])) + dot(load(step[3:]), load(jacobian[3:, at]))))

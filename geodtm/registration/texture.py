@@ -72,7 +72,7 @@ class TextureTerm(Term):
         expected: how many patches faced the camera and were not hidden, at the last search.
     """
 
-    name, normal_noise, from_colour = "texture", 0.1, True
+    name, normal_noise, from_colour, from_shape = "texture", 0.1, True, False
 
     def __init__(self, patches: np.ndarray, pyramid: Pyramid, view: View, samples: float) -> None:
         self.patches, self.pyramid, self.view, self.samples, self.expected = patches, pyramid, view, samples, 0

@@ -111,6 +111,10 @@ class Refinement:
         """Like `start`, from a model that it may change. Unless the pose is `exact`, the object has to be found."""
         raise InputError("This pipeline keeps no model of the object, so it cannot start from one. Use realtime.")
 
+    def still_at(self, frame: Frame, state: Any) -> np.ndarray | None:
+        """The pose of a `resting` object, if a quick test shows it in its place. It is then spared this frame."""
+        return None
+
     def needs_network(self, frame: Frame, observation: Observation, prediction: Prediction, state: Any) -> bool:
         """Called before `refine`, with the predicted pose. If not, the network and its history leave this frame out."""
         return True

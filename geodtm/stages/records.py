@@ -174,4 +174,5 @@ class Refined(NamedTuple):
     confidence: float
     covariance: np.ndarray | None = None  # (6, 6), of a twist in the target's frame
     present: bool = True  # whether the object was seen at all
+    resting: bool = False  # whether it has long stood still in the world
     jumped: bool = False  # whether a search found it, so that earlier frames say nothing about its motion

@@ -23,6 +23,7 @@ from geodtm.tracking.start import locate, locate_again, locate_model
 from geodtm.tracking.track import Track
 
 MAX_OBJECTS = 100
+_RESTING_STEPS = 3  # resting objects that get a full step in each frame
 
 
 class Scene:
@@ -57,7 +58,10 @@ class Scene:
         given = self._checked(masks or {}, frame)
         with self._inference():
             frame, time = self._advance(frame)
-            expected = {track: track.predict(frame, given.get(name)) for name, track in self.tracks.items()}
+            waiting = [track for name, track in self._resting()[_RESTING_STEPS:] if name not in given]
+            waiting = [track for track in waiting if track.wait(frame, time)]
+            stepped = {name: track for name, track in self.tracks.items() if track not in waiting}
+            expected = {track: track.predict(frame, given.get(name)) for name, track in stepped.items()}
             passes = _run_networks(frame, expected)
             finals = {track: track.refine(frame, passes.get(track)) for track in expected}
             stored = _remember(frame, finals, passes)
@@ -139,6 +143,10 @@ class Scene:
         if name not in self.tracks:
             raise unknown("object", name, self.tracks)
         return self.tracks[name]
+
+    def _resting(self) -> list[tuple[str, Track]]:
+        """The objects at rest. Those that have waited longest come first."""
+        return sorted((item for item in self.tracks.items() if item[1].resting), key=lambda item: -item[1].waited)
 
     def _checked(self, masks: Mapping[str, Any], frame: Frame) -> dict[str, np.ndarray]:
         heeded = [name for name, mask in masks.items() if self._track(name).pipeline.loop.masks and mask is not None]

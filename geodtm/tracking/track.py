@@ -31,13 +31,14 @@ class Track:
         model: what has been learnt of the object, in that frame; None if the pipeline keeps none.
         memory: the network's history; None if the pipeline has no network.
         uses_network: whether the latest frame needed the network.
+        waited: frames since its last full step.
         motion, refinement: the states of those stages.
         placed: False from a start with a model until the object is found. `target` is then only a guess.
     """
 
     def __init__(self, pipeline: Pipeline, frame: Frame, time: float, start: Start) -> None:
         self.pipeline, self.object_frame = pipeline, start.object_frame
-        self.target, self.mask, self.uses_network = start.target, start.mask, True
+        self.target, self.mask, self.uses_network, self.waited = start.target, start.mask, True, 0
         self.rng = np.random.default_rng(pipeline.seed)
         self.model: ObjectModel | None = start.model
         self.memory = None if pipeline.rollout is None else pipeline.rollout.new_memory(self.rng)
@@ -57,9 +58,23 @@ class Track:
         """`target` with today's box."""
         return self._boxed(self.target)
 
+    @property
+    def resting(self) -> bool:
+        return self._refined.present and self._refined.resting
+
+    def wait(self, frame: Frame, time: float) -> bool:
+        """Carry a resting object along with the world, in place of a step. False if it may have moved."""
+        if (pose := self.pipeline.refinement.still_at(frame, self.refinement)) is None:
+            return False
+        self.target, self.waited, self.uses_network = self.target.at(pose), self.waited + 1, False
+        self.pipeline.motion.predict(frame, self.motion)
+        self.pipeline.motion.update(self.target, self.motion)
+        self.estimate = self._tracked(frame, time)
+        return True
+
     def predict(self, frame: Frame, mask: np.ndarray | None) -> Target | None:
         """Where the network should look; None if it is not needed, or the mask says that the object is hidden."""
-        self._prediction, self.mask = self.pipeline.motion.predict(frame, self.motion), mask
+        self._prediction, self.mask, self.waited = self.pipeline.motion.predict(frame, self.motion), mask, 0
         expected, visible = self._boxed(self.target.at(self._prediction.pose)), self.placed
         if visible and mask is not None and (visible := len(points := masked_points(frame, mask)) > 0):
             expected = moved_to(points, expected)

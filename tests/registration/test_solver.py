@@ -65,10 +65,11 @@ def test_colour_that_is_out_of_step_with_depth_does_not_move_the_pose():
     assert np.less(errors(found.pose, true), [0.05, 0.01]).all() and found.residuals["colour"].inliers > 199
 
 
-def test_one_terms_noise_does_not_cancel_what_another_knows():
+def test_the_noise_of_shape_does_not_cancel_what_texture_knows():
     rng = np.random.default_rng(0)
     flat = Planes(rng.normal(0, 0.05, (2000, 3)) * (1, 1, 0), np.tile([0, 0, 1.0], (2000, 1)), np.eye(4))
     flat.normal_noise, marks = 0.2, Planes(*scattered(rng, 30), np.eye(4))
+    marks.from_shape = False
     alone, both = (
         register(terms, np.eye(4), REACHES, PosePrior(np.eye(4), LOOSE)) for terms in ([marks], [flat, marks])
     )

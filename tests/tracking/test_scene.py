@@ -157,3 +157,29 @@ def test_no_frame_is_kept_and_the_default_dtype_does_not_matter(scene, frames):
     del frame
     gc.collect()
     assert depth() is None and errors(estimate.pose, CAMERAS[1] @ PLACES["slid"][1])[0] < 1
+
+
+def test_many_resting_objects_take_turns_and_one_that_moves_or_goes_is_noticed_at_once(scene):
+    places = [pose_from(turn([0.6, 0.7, 0.1]), [x, y, 0.9]) for x in (-0.2, 0, 0.2) for y in (-0.1, 0.1)]
+
+    tints = (1, 0.3, 0.3), (0.3, 1, 0.3), (0.3, 0.3, 1), (1, 1, 0.2), (1, 0.2, 1), (0.2, 1, 1)
+
+    def shown(gone=None):
+        bodies = [(cuboid(EDGES), places[at], pattern(at, tints[at])) for at in range(6) if at != gone]
+        return picture(*bodies, wall_at=1.5, camera_from_world=np.eye(4))
+
+    still = shown()
+    for name, pose in enumerate(places):
+        scene.add(str(name), still, pose=pose, size=EDGES)
+    waits = []
+    for _ in range(8):
+        scene.step(still)
+        waits.append([track.waited for track in scene.tracks.values()])
+    assert sorted(waits[-1]) == [0, 0, 0, 1, 1, 1] and np.add(waits[-1], waits[-2]).tolist() == [1] * 6
+    moved, gone, _ = np.flatnonzero(np.equal(waits[-1], 0))
+    places[moved] = pose_from(translation=[0.01, 0, 0]) @ places[moved]
+    estimates = scene.step(shown(gone))
+    assert [estimate.status == "lost" for estimate in estimates.values()] == [at == gone for at in range(6)]
+    assert (
+        np.max(errors(np.array([one.pose for one in estimates.values()]), np.array(places)), axis=1) < [1.5, 0.3]
+    ).all()

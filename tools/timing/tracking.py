@@ -49,15 +49,15 @@ def _milliseconds(scene: geodtm.Scene, frames: Iterable[geodtm.Frame]) -> list[f
 def steps(folder: Path) -> Table:
     trackers = [geodtm.Tracker.from_config(name, ["ops=fused"]) for name in _PIPELINES]
     yield ["Image", "Object", *(f"`{name}`" for name in _PIPELINES)]
-    cases = [(256, 256, 4, 1), (640, 480, 4, 1), (1920, 1080, 4, 1), (1920, 1080, 2, 1), (1920, 1080, 10, 1)]
-    for width, height, distance, count in [*cases, (640, 480, 4, 8), (640, 480, 4, 30)]:
+    cases = [(256, 256, 4, 1), (640, 480, 4, 1), (1920, 1440, 4, 1), (1920, 1440, 2, 1), (1920, 1440, 10, 1)]
+    for width, height, distance, count in [*cases, (640, 480, 4, 10), (1920, 1440, 4, 10), (640, 480, 4, 30)]:
         settings = f"width={width}", f"height={height}", f"distance=[{distance},{distance}]", "occluder_share=0"
         scene = clip(folder, f"{width}-{distance}", "tabletop", "frames=12", *settings)
         frames, truths = list(scene), [truth for truth in scene.objects if truth.first_visible == 0]
         cells = []
         for tracker in trackers:
             followers = _started(tracker, frames[0], islice(cycle(truths), count))
-            order = there_and_back(len(frames), 12 + 30 // count)[1:]
+            order = there_and_back(len(frames), 24 + 30 // count)[1:]
             cells.append(figure(np.median(_milliseconds(followers, (frames[at] for at in order)))))
         yield [f"{width}×{height}", f"{count} at {0.24 * distance:.1f} m", *cells]
 

@@ -19,7 +19,7 @@ from geodtm.mapping.keyframes import bearing
 from geodtm.mapping.masking import object_mask
 from geodtm.records import Frame
 from geodtm.registration.colour import Exposure
-from geodtm.registration.fit import continued_share
+from geodtm.registration.fit import continued_share, measure_fit
 from geodtm.stages.base import Refinement
 from geodtm.stages.realtime.confidence import Cues, chance_of_no_slip, filtered
 from geodtm.stages.realtime.finding import Finder
@@ -34,6 +34,7 @@ from geodtm.starting import EmptyStartError
 _FEWEST_SURFELS = 30
 _ANY_POSE = np.eye(6)  # information that bounds a lost object's covariance at a metre and a radian
 _SHORT_LOSS = 2  # frames; after more, the object is too far from the prediction for the network to help
+_COARSE_CELLS = 32  # of the view in which a waiting object is checked
 _SAME_VIEW = 0.02  # radians
 _LEARN_EVERY = 3  # frames, of an object at rest in the same view
 _UNSEEN_MOTION = 0.003  # radians and box diagonals a frame, by which even an object that seems still may move
@@ -57,6 +58,7 @@ class _State:
     hypothesis: Hypothesis | None = None  # from `refine` until `update`
     networked: bool = True
     cues: Cues | None = None
+    coarse_score: float = math.inf  # the best since `still_at` last failed
     skipped: int = 0  # frames since the model last learnt
 
 
@@ -111,6 +113,19 @@ class SurfaceRefinement(Refinement):
         state = _State(model, exposure, Rest(pose, None), Presence(self.presence, 0.0), finder, carried, rng, pose)
         return state, self.correct(frame, observation, exact, state)
 
+    def still_at(self, frame: Frame, state: _State) -> np.ndarray | None:
+        model, usual = state.model, state.coarse_score
+        if (pose := state.rest.pose_for(frame.camera_from_world)) is None:
+            return None
+        window = model.window(frame, state.exposure.gains, None, pose, _COARSE_CELLS)
+        tolerance = self.registration.tolerance_diagonals * model.box.diagonal
+        score = measure_fit(model.surfels_for(pose), window.view, window.cell_weights, pose, tolerance).score
+        if not score > max(usual - self.hypotheses.score_drop, 0):
+            state.coarse_score = score
+            return None
+        state.coarse_score, state.pose = max(score, usual), pose
+        return pose
+
     def needs_network(self, frame: Frame, observation: Observation, prediction: Prediction, state: _State) -> bool:
         state.exposure.follow(frame.rgb)
         state.networked = state.finder.placed and state.presence.frames_lost < _SHORT_LOSS
@@ -141,7 +156,7 @@ class SurfaceRefinement(Refinement):
         unseen = _UNSEEN_MOTION + math.hypot(shift / state.model.box.diagonal, angle)
         motion = diagonal_covariance(unseen * state.model.box.diagonal, unseen)
         state.covariance = filtered(state.covariance, motion, best.registration.information)
-        return self._judged(best, pose, observation, state)
+        return self._judged(best, pose, observation, state)._replace(resting=state.rest.settled)
 
     def update(self, frame: Frame, observation: Observation, state: _State) -> None:
         assert state.hypothesis is not None

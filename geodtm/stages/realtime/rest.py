@@ -34,6 +34,14 @@ class Rest:
     def believed(self) -> bool:
         return self._frames >= _FRAMES_TO_BELIEVE
 
+    @property
+    def settled(self) -> bool:
+        return self._frames >= 2 * _FRAMES_TO_BELIEVE
+
+    def pose_for(self, camera_from_world: np.ndarray | None) -> np.ndarray | None:
+        """Where a camera sees the object if it has not moved."""
+        return None if camera_from_world is None or self._place is None else camera_from_world @ self._place
+
     def steadied(self, found: Registration, likeness: float, camera_from_world: np.ndarray | None) -> np.ndarray:
         """The resting pose and the registered one, fused if they agree; or else the registered one.
 
@@ -43,8 +51,7 @@ class Rest:
             self._frames, self.shaken = 0, 0.0
             return found.pose
         pose = found.pose
-        if self._place is not None:
-            expected = camera_from_world @ self._place
+        if (expected := self.pose_for(camera_from_world)) is not None:
             carried = np.linalg.norm(twist_between(self._previous, expected).reshape(2, 3), axis=1)
             carried = self._carried = np.maximum(carried, _FADE * self._carried)
             odometry = diagonal_covariance(*(_ODOMETRY_NOISE + _ODOMETRY_ERROR * carried))
@@ -61,7 +68,7 @@ class Rest:
             self._frames = self._frames + 1 if max(gap @ weighted, creep) < gate else 0
             # Once it has stopped, the way that it came must not count against it.
             self._creep *= min(1, np.sqrt(gate / (creep + 1e-9)))
-            shaken = self.believed and carried[1] > _ODOMETRY_NOISE[1]
+            shaken = self._frames >= _LONG_REST and carried[1] > _ODOMETRY_NOISE[1]
             self.shaken += (1 - _FADE) * (shaken - self.shaken)
             if self.believed:
                 pose = moved_by(expected, correction)
