@@ -32,8 +32,9 @@ def test_peak_memory_is_that_of_the_call_or_the_child():
 def test_the_calibration_recovers_known_weights_and_no_wrong_sign():
     rng = np.random.default_rng(0)
     cues = np.column_stack([np.ones(20000), rng.random((20000, 2))])
-    right = rng.random(20000) < expit(cues @ [2, -3, 0.2])
-    np.testing.assert_allclose(calibrate.fitted(cues, right), [2.1, -3, 0], atol=0.15)
+    ceiling = np.where(rng.random(20000) < 0.3, 0.5, 1)
+    right = rng.random(20000) < ceiling * expit(cues @ [2, -3, 0.2])
+    np.testing.assert_allclose(calibrate.fitted(cues, ceiling, right), [2.1, -3, 0], atol=0.15)
     assert calibrate.reliability(np.full(10, 0.6), np.arange(10) < 9).endswith("0.300")
 
 
