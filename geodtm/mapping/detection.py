@@ -16,7 +16,7 @@ from geodtm.mapping.mesh_views import thinned
 from geodtm.mapping.model import ObjectModel
 from geodtm.mapping.point_pairs import SPACING, PairTable
 from geodtm.mapping.surfels import CONFIRMED, surfels_of
-from geodtm.mapping.verification import Candidate, coarseness, verified
+from geodtm.mapping.verification import Candidate, coarseness, likeness, verified
 from geodtm.records import Frame
 from geodtm.registration import DepthTerm, PosePrior, measure_fit, register
 from geodtm.registration.colour import BINS, bins_of
@@ -30,7 +30,10 @@ _PROMINENT = 0.1  # before its surroundings, from which a point is as likely as 
 _NEAR_SEED = 0.25
 _REACHES, _TOLERANCE = (0.15, 0.1, 0.06, 0.04), 0.025
 _SAME_ANGLE, _SAME_PLACE = math.radians(15), 0.15
-_WORTH_VERIFYING = 0.0  # the score of a rough alignment
+SAME_OBJECT = 0.5  # between two poses
+_POSES_A_PLACE = 3  # or one thing that fits in many ways would crowd the object out
+_GLANCES = 10  # poses whose pattern is compared, for each that is verified
+_WORTH_VERIFYING = -0.2  # the score of a rough alignment
 _MOST_SURFELS = 4000
 
 
@@ -54,20 +57,16 @@ class Detector:
         self._prior = np.linalg.inv(diagonal_covariance(model.box.diagonal, 0.5))
 
     def anywhere(self, frame: Frame, gains: np.ndarray, mask: np.ndarray | None, effort: Effort) -> list[Candidate]:
-        """Distinct poses, best first. `mask` says where to look."""
+        """Distinct poses, the most present first. `mask` says where to look."""
         sites = self._sites(frame, gains, mask, effort.sites)
-        return self._best(
-            (one for site in sites for one in self._rough(frame, gains, mask, site, effort)), frame, gains, effort
-        )
+        return self._best(frame, gains, mask, sites, effort, _POSES_A_PLACE if mask is None else effort.verified)
 
     def around(self, frame: Frame, gains: np.ndarray, pose: np.ndarray, effort: Effort) -> list[Candidate]:
         """The same, for the surface that the model covers at `pose`: it finds the other ways to lie there."""
         surfels = self.model.surfels_for(pose)
         facing = surfels["point"][surfels["normal"] @ (pose[:3, 3] @ pose[:3, :3]) < 0]
         sites = transform(pose, self._rng.choice(facing, effort.sites)) if len(facing) else facing
-        return self._best(
-            (one for site in sites for one in self._rough(frame, gains, None, site, effort)), frame, gains, effort
-        )
+        return self._best(frame, gains, None, sites, effort, effort.verified)
 
     def is_same(self, first: np.ndarray, second: np.ndarray) -> bool:
         """Whether two poses are near each other, apart from any spin about an axis of symmetry."""
@@ -79,15 +78,26 @@ class Detector:
         return float(np.linalg.norm((first - second) @ self.model.box.pose[:, 3])) / self.model.box.diagonal
 
     def _best(
-        self, rough: Iterable[tuple[float, np.ndarray]], frame: Frame, gains: np.ndarray, effort: Effort
+        self,
+        frame: Frame,
+        gains: np.ndarray,
+        mask: np.ndarray | None,
+        sites: Iterable[np.ndarray],
+        effort: Effort,
+        most_a_place: int,
     ) -> list[Candidate]:
+        rough = [one for site in sites for one in self._rough(frame, gains, mask, site, effort)]
+        rough = sorted(rough, key=lambda one: -one[0])[: _GLANCES * effort.verified]
+        rough = [(score + likeness(self.model, frame, gains, pose), pose) for score, pose in rough if score > 0]
         poses: list[np.ndarray] = []
         for score, pose in sorted(rough, key=lambda one: -one[0]):
-            if score > _WORTH_VERIFYING and len(poses) < effort.verified:
-                poses += [] if any(self.is_same(pose, other) for other in poses) else [pose]
-        return sorted(
-            (verified(self.model, frame, gains, pose) for pose in poses), key=lambda one: -one.evidence.presence
-        )
+            if score < _WORTH_VERIFYING or len(poses) == effort.verified:
+                break
+            near = [other for other in poses if self.gap(pose, other) < SAME_OBJECT]
+            if len(near) < most_a_place and not any(self.is_same(pose, other) for other in near):
+                poses.append(pose)
+        candidates = [verified(self.model, frame, gains, pose) for pose in poses]
+        return sorted(candidates, key=lambda one: -one.evidence.presence)
 
     def _sites(self, frame: Frame, gains: np.ndarray, mask: np.ndarray | None, count: int) -> Iterator[np.ndarray]:
         view, diagonal = view_of_frame(frame, _FRAME_CELLS), self.model.box.diagonal

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from geodtm.geometry.poses import inverse
-from geodtm.mapping.detection import Detector, Effort
+from geodtm.mapping.detection import SAME_OBJECT, Detector, Effort
 from geodtm.mapping.symmetries import Symmetries
 from geodtm.mapping.verification import Candidate, polished, verified
 from geodtm.records import Frame
@@ -18,7 +18,6 @@ _SCORE_NOISE = 0.1  # the lead in score that makes a pose e times as likely
 _DECISIVE = 0.5  # a lead from which a rival is dropped
 _MOST_RIVALS = 5
 _LEAST_RATE = 0.3  # of the running mean of a lead
-_SAME_OBJECT = 0.5  # diagonals, between two poses
 _EVEN_PRESENCE, _PRESENCE_NOISE = 0.9, 0.08  # at which it is as likely as not to be the object; as `_SCORE_NOISE`
 
 
@@ -41,7 +40,7 @@ class Rivals:
         self._detector, self._rivals = detector, list[_Rival]()
         self._symmetries = Symmetries(detector.model)
         nearby = max(candidates, key=lambda one: one.evidence.presence).pose
-        candidates = [one for one in candidates if detector.gap(one.pose, nearby) < _SAME_OBJECT]
+        candidates = [one for one in candidates if detector.gap(one.pose, nearby) < SAME_OBJECT]
         best = max(candidates, key=lambda one: one.evidence.score)
         self.pose, self.presences = best.pose, [max(one.evidence.presence for one in candidates)]
         self._enter(best, candidates)
@@ -102,7 +101,7 @@ class Rivals:
     def _is_open(self, rival: _Rival) -> bool:
         """Whether it may yet be right, and is another answer than the leader and the other rivals."""
         known = [np.eye(4), *(other.motion for other in self._rivals)]
-        if rival.lead > _DECISIVE or self._detector.gap(np.eye(4), rival.motion) > _SAME_OBJECT:
+        if rival.lead > _DECISIVE or self._detector.gap(np.eye(4), rival.motion) > SAME_OBJECT:
             return False
         return not any(self._detector.is_same(one, rival.motion) for one in known) and not self._symmetries.include(
             rival.motion

@@ -20,8 +20,9 @@ from geodtm.registration import PosePrior
 from geodtm.view import depth_noise
 
 _LOOSE_TURNS = np.radians([-24, -12, 12, 24])
-_NOISE_COST = 8
-_FAR_OUTLINE_SAMPLES = 2
+_LEAST_OUTLINE = 0.5  # the share of the contour that is asked for, however much is hidden
+_NOISE_COST = 8  # times the noise in diagonals
+_FAR_OUTLINE_SAMPLES = 2  # what the outline of a learnt model is worth to the pose
 _COLOUR_SHIFT_PIXELS = 3  # between colour and depth, which the model may have met elsewhere in the image
 _TOUCHING, _SPILL_REACH = 0.3, 0.7  # diagonals
 _OWN_COLOUR = 1.0  # log odds
@@ -91,7 +92,10 @@ def verified(model: ObjectModel, frame: Frame, gains: np.ndarray, pose: np.ndarr
     shift = _COLOUR_SHIFT_PIXELS * pose[2, 3] / frame.intrinsics[0, 0]
     prior = PosePrior(pose, np.linalg.inv(diagonal_covariance(0.2 * model.box.diagonal, 0.3)), shift)
     found = trial.align(trial.window(frame, gains, None, pose), pose, prior, FINE)
-    overlap, outline = _overlap(model, found.window, found.pose), found.found[1] / (found.sought[1] + 0.1)
+    overlap, outline = (
+        _overlap(model, found.window, found.pose),
+        found.found[1] / (max(found.sought[1], _LEAST_OUTLINE) + 0.1),
+    )
     shape = found.fit.closeness, overlap.contradicted, overlap.covered, found.continued, coarseness(model, found.pose)
     spill = _spill(trial, found.window, found.pose) if isinstance(trial, MeshModel) else 0.0
     looks = spill, outline, found.found[2], *_compared(*overlap[2:])
@@ -105,6 +109,14 @@ def polished(model: ObjectModel, frame: Frame, gains: np.ndarray, candidate: Can
     turn = candidate.covariance[:, 3:] @ axes[:, -1] / variances[-1]
     others = (verified(model, frame, gains, moved_by(candidate.pose, angle * turn)) for angle in _LOOSE_TURNS)
     return max(candidate, *others, key=lambda one: one.evidence.score)
+
+
+def likeness(model: ObjectModel, frame: Frame, gains: np.ndarray, pose: np.ndarray) -> float:
+    """From -1.5 to 0.5: what the pattern alone says at a glance. It is 0 for a plain model."""
+    if not model.coloured:
+        return 0.0
+    _, contrast, pattern = _compared(*_overlap(model, model.window(frame, gains, None, pose), pose)[2:])
+    return pattern - contrast / 2
 
 
 def coarseness(model: ObjectModel, pose: np.ndarray) -> float:

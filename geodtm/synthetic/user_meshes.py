@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import re
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -50,7 +52,8 @@ def read_mesh(path: Path) -> TexturedSurface:
     with reading(path, f"a triangle mesh ({', '.join(SUFFIXES)})", Exception):
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB. Simplify the mesh.")
-        scene = trimesh.load_scene(str(path), process=False)
+        kind, beside = path.suffix[1:].lower(), trimesh.resolvers.FilePathResolver(str(path))
+        scene = trimesh.load_scene(_plain_text(path) if kind == "obj" else str(path), kind, beside, process=False)
         nodes = [(scene.geometry[name], pose) for pose, name in map(scene.graph.get, scene.graph.nodes_geometry)]
         nodes = [(part, pose) for part, pose in nodes if isinstance(part, trimesh.Trimesh) and len(part.faces)]
         if not 0 < (count := sum(len(part.faces) for part, _ in nodes)) <= MAX_TRIANGLES:
@@ -70,6 +73,12 @@ def check_mesh(mesh: TexturedSurface) -> None:
         raise ValueError("its texture is empty")
     if not np.ptp(mesh.bounds, axis=0).any():
         raise ValueError("all its vertices lie at one point")
+
+
+def _plain_text(path: Path) -> io.BytesIO:
+    """trimesh would silently skip a line that begins with a byte order mark or white space, and so shift the faces."""
+    text = path.read_text(encoding="utf-8-sig", errors="replace").replace("\t", " ")
+    return io.BytesIO(re.sub("\n +", "\n", text).encode())
 
 
 def _coloured(part: Any, pose: np.ndarray) -> TexturedSurface:

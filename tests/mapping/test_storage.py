@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from pictures import POSE, SIZE, pattern, picture, spun
 from PIL import Image
 from safetensors.numpy import load_file, save_file
+from scipy.spatial import ConvexHull
 from support import box_distance, errors, random_pose, seeds
 
 from geodtm import InputError, ObjectModel
@@ -98,6 +99,12 @@ def test_options_that_contradict_a_model_are_refused(realtime, saved, options, m
         realtime.start(turned(0), model=saved, **options)
 
 
+def test_an_obj_file_may_be_indented_or_come_from_windows(tmp_path):
+    lines = ["v 0 0 0", "  v .1 0 0", "v\t.1\t.2\t0", "v 0 .2 0", "v 0 0 .3", " f 1 2 3 4"]
+    (tmp_path / "card.OBJ").write_bytes("\r\n".join(lines).encode("utf-8-sig") + b"\r\n# caf\xe9\r\n")
+    np.testing.assert_allclose(ObjectModel.load(tmp_path / "card.OBJ").mesh().bounds, [[0, 0, 0], [0.1, 0.2, 0]])
+
+
 @pytest.mark.parametrize("suffix", ["obj", "glb", "ply"])
 def test_a_mesh_keeps_its_frame_and_colours_through_saving(tmp_path, suffix):
     """It is red above and blue below, in a texture or at its vertices, and its faces are wound inside out."""
@@ -120,8 +127,6 @@ def test_a_mesh_keeps_its_frame_and_colours_through_saving(tmp_path, suffix):
 @given(seeds)
 @settings(max_examples=20)
 def test_the_drawn_outline_lies_on_the_convex_hull_of_the_corners(brick, seed):
-    from scipy.spatial import ConvexHull
-
     pose = pose_from(translation=[0, 0, 0.7]) @ random_pose(np.random.default_rng(seed), offset=0.08)
     brick._views.clear()
     contour = brick.keyframes_for(pose)[0].contour

@@ -19,10 +19,11 @@ _EAGER_FRAMES = 10
 _PATIENCE = 5  # frames over which a doubtful find is compared before it is reported
 _LONG_LOSS = 20  # frames, for which the search near the last pose is left to itself
 _EAGER, _THIN = Effort(50, 12, 4, 8), Effort(1, 8, 3, 1)
-_AROUND, _SOME = Effort(12, 12, 8, 16), Effort(4, 12, 8, 6)
+_AROUND, _SOME = Effort(10, 12, 6, 12), Effort(4, 12, 8, 6)
 _FOUND, _HINTED, _FOUND_LATER = 1.0, 0.8, 1.1  # the presence that is needed; a long search has more chances to err
 _OBVIOUS = 1.5  # the presence that needs no second look
-_SURE, _SETTLED = 0.97, 0.99  # certainties
+# Certainties from which a find's lessons outlast a new loss, it is reported at once, and its rivals are forgotten.
+_BELIEVED, _SURE, _SETTLED = 0.8, 0.97, 0.99
 _SWITCH = 0.25  # the presence by which a later find must be better to start the comparison afresh
 _COMPARE_EVERY = 5  # frames, while tracking
 
@@ -70,7 +71,8 @@ class Finder:
         if (self.placed and self._misses < _LONG_LOSS) or not len(self._model.surfels):
             return None
         if self._detector is None:
-            self._unspoilt = self._unspoilt or _detached(self._model)
+            if self._unspoilt is None or self.certainty > _BELIEVED:
+                self._unspoilt = _detached(self._model)
             self._detector = Detector(self._unspoilt, self._rng, FURTHEST * self._depth)
         rivals = self._searched(frame, self._detector, self._hint if mask is None else mask)
         return None if rivals is None else self._taken(frame, mask, rivals)
