@@ -136,7 +136,8 @@ class Detector:
         for pose in poses[np.argsort(-votes)[: effort.aligned]]:
             pose = register([depth], pose, reaches, PosePrior(pose, self._prior)).pose
             fit = measure_fit(sample, view, weights, pose, _TOLERANCE * diagonal)
-            score = fit.closeness - 2 * fit.contradicted - model.coloured * fit.discoloured / 2
+            # A hollow model hides much of itself.
+            score = fit.closeness / (1 - fit.hidden / 2) - 2 * fit.contradicted - model.coloured * fit.discoloured / 2
             yield score - continued_share(sample, view, pose, model.box) - coarseness(model, pose), pose
 
 

@@ -39,6 +39,7 @@ class Evidence(NamedTuple):
     """Shares of the side that faces the camera, unless stated."""
 
     matched: float  # lies close to the depth
+    missing: float  # has no depth, or is out of view
     contradicted: float  # is clearly seen through
     covered: float  # lies clearly behind something that is close enough to be a part of the object
     continued: float  # lies in planes that go on beyond the object
@@ -56,7 +57,7 @@ class Evidence(NamedTuple):
     def presence(self) -> float:
         """Over about 1 for the object, and well under that for other things. It is 0 for a look-alike."""
         unlike = self.miscoloured > _OTHER_COLOUR or self.pattern < _OTHER_PATTERN * self.contrast - _CHANCE_PATTERN
-        shape = self.matched + self.outline - self.coarseness - 2 * self.continued
+        shape = self.matched + self.outline - self.coarseness - 2 * self.continued - self.missing / 2
         shape += 0.1 - 3 * self.contradicted - self.spill if self.exact else -4 * self.contradicted
         colour = 0.3 * self.coloured - self.miscoloured + self.pattern - self.contrast / 2 + self.texture / 2
         return 0.0 if unlike else shape + colour
@@ -96,10 +97,12 @@ def verified(model: ObjectModel, frame: Frame, gains: np.ndarray, pose: np.ndarr
         _overlap(model, found.window, found.pose),
         found.found[1] / (max(found.sought[1], _LEAST_OUTLINE) + 0.1),
     )
-    shape = found.fit.closeness, overlap.contradicted, overlap.covered, found.continued, coarseness(model, found.pose)
+    fit = found.fit
+    shape = fit.closeness, 1 - fit.matched - fit.contradicted - fit.hidden, overlap.contradicted, overlap.covered
+    place = found.continued, coarseness(model, found.pose)
     spill = _spill(trial, found.window, found.pose) if isinstance(trial, MeshModel) else 0.0
     looks = spill, outline, found.found[2], *_compared(*overlap[2:])
-    evidence = Evidence(*shape, *looks, model.coloured, isinstance(model, MeshModel))
+    evidence = Evidence(*shape, *place, *looks, model.coloured, isinstance(model, MeshModel))
     return Candidate(found.pose, evidence, found.registration.covariance)
 
 
