@@ -18,8 +18,9 @@ from geodtm.registration.colour import Exposure
 _EAGER_FRAMES = 10
 _PATIENCE = 5  # frames over which a doubtful find is compared before it is reported
 _LONG_LOSS = 20  # frames, for which the search near the last pose is left to itself
-_EAGER, _THIN = Effort(50, 12, 4, 8), Effort(1, 8, 3, 1)
-_AROUND, _SOME = Effort(10, 12, 6, 12), Effort(4, 12, 8, 6)
+# For the whole frame: at the start, then while a find is pending, and later.
+_EAGER, _BESIDE, _THIN = Effort(40, 12, 4, 6), Effort(20, 12, 4, 4), Effort(1, 8, 3, 1)
+_AROUND, _SOME = Effort(10, 12, 6, 12), Effort(4, 12, 8, 6)  # for a find's rivals: at first, and in later frames
 _FOUND, _HINTED, _FOUND_LATER = 1.0, 0.8, 1.1  # the presence that is needed; a long search has more chances to err
 _OBVIOUS = 1.5  # the presence that needs no second look
 # Certainties from which a find's lessons outlast a new loss, it is reported at once, and its rivals are forgotten.
@@ -86,9 +87,10 @@ class Finder:
         if self._pending is not None:
             self._pending.compare_all(frame, gains, _SOME)
             self._pending = self._pending if np.mean(self._pending.presences) > least else None
+        effort = _EAGER if eager else _THIN
         if self._pending is not None:
-            least = max(self._pending.presences) + _SWITCH
-        found = detector.anywhere(frame, gains, hint, _EAGER if eager else _THIN)
+            least, effort = max(self._pending.presences) + _SWITCH, min(effort, _BESIDE)
+        found = detector.anywhere(frame, gains, hint, effort)
         if found and found[0].evidence.presence > least:
             self._pending = Rivals(detector, found + detector.around(frame, gains, found[0].pose, _AROUND))
         if (pending := self._pending) is None:
