@@ -11,7 +11,7 @@ from support import QUICK_TRAINING, ROOT
 
 import geodtm
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 SHORTENED = {"generate": ["--clips", "2", "frames=4"], "train": QUICK_TRAINING}
 # These need a download, or are the subject of other tests.
 NOT_RUN = re.compile(r"NOCS|^geodtm demo")
@@ -33,7 +33,7 @@ def test_examples_run(page, tmp_path, monkeypatch, cli, moving_clips):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     layouts.write_plain(tmp_path / "recording", sequence)
-    if page.name == "sources.md":
+    if any("take.bag" in code for _, code in blocks(page)):
         write_bag(tmp_path / "take.bag", tmp_path / "recording")
     np.savetxt("pose.txt", sequence.objects[0].poses[0])
     Image.fromarray(sequence.mask(0) == 1).save("mask.png")
@@ -49,6 +49,19 @@ def test_examples_run(page, tmp_path, monkeypatch, cli, moving_clips):
                     assert cli(command, *arguments, *SHORTENED.get(command, []))
     if "estimate" in names:
         assert names["estimate"].status == "tracked"
+    if page.name == "stages.md":
+        check_that_refinement_hides_a_useless_head(moving_clips[:1])
+
+
+def check_that_refinement_hides_a_useless_head(clips):
+    """After two steps of training, the page's head has learnt nothing."""
+
+    def score(source, *overrides):
+        return geodtm.evaluate(geodtm.Tracker.from_config(source, overrides).spawn, clips).overall["5deg5cm"]
+
+    alone = "refinement=none", "motion=none"
+    assert score("runs/voting") >= score("realtime") - 10
+    assert score("runs/voting", *alone) < score("realtime", *alone) - 30
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
