@@ -42,7 +42,7 @@ presence: # each for the expected pose in an unbroken track, and for any pose at
   weakest_term: [0.15, 0.5] # the same, for the worst of surface, outline and texture
 
 calibration: # the confidence's logit; tools/calibrate.py fits it
-  constant: 3.63
-  drift: -1.01
-  unexplained: -6.80
-  contradicted: -5.17
+  constant: 3.77
+  drift: -1.00
+  unexplained: -4.44
+  contradicted: -12.82
