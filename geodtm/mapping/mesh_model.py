@@ -43,6 +43,7 @@ _WELL_RESOLVED = 100  # times the sensor's noise: the diagonal from which depth 
 _OUTLINE_WORTH, _LEARNT_TEXTURE_WORTH = 5, 0.5  # against a learnt model's; learnt patches carry the errors of poses
 _NO_TURN = np.diag([0, 0, 0, 1e7, 1e7, 1e7])  # information
 _ACROSS_CREASE = np.array([-7, 0, 7])  # texels, as far as a patch is sought
+_HIDDEN_POWER = 3  # of the visible share of the outline, in the information
 _OCCLUDER_MEMORY = 15  # views
 _PATCH_SIDES = (64, 256)  # pixels that the diagonal may span when the texture is drawn
 _FEWEST_CELLS = 30
@@ -148,6 +149,8 @@ class MeshModel(ObjectModel):
         expected[:3, 3] += ray * (ray @ (moved.pose - expected)[:3, 3])
         held = prior._replace(pose=expected, information=prior.information + distance)
         found = self._align(window, moved.pose, held, FINE, resolved**3)
+        # What is left of a hidden outline is easily confused with the occluder's, and depth cannot check it.
+        found.registration.hessians[:] *= min(max(found.sought[1], 0.3), 1.0) ** _HIDDEN_POWER
         # The distance was measured, so it counts as the frame's information.
         found.registration.hessians[0, :6, :6] += distance
         found.registration.prior_information = prior.information
