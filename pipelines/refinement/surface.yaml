@@ -25,7 +25,7 @@ mapping:
 
 hypotheses:
   motion_diagonals: 0.1 # the standard deviation of a frame's motion about the prediction
-  motion_deg: 6
+  motion_deg: 9
   resting_motion_deg: 1.5 # the same, of an object that has long rested before a moving camera
   score_drop: 0.08 # below the recent score, from which other poses are tried
   score_margin: 0.03 # by which another pose has to be better
