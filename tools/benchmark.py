@@ -24,6 +24,8 @@ PARTS = {
     "objects": objects.models,
     "start": commands.start_up,
     "track": commands.track,
+    "outputs": commands.outputs,
+    "scoring": commands.scoring,
     "jobs": commands.jobs,
     "sources": sources.reading,
     "lenses": sources.geometry,
