@@ -16,26 +16,38 @@ from geodtm.stages.records import Crop, Target
 from geodtm.view import view_of_ball
 
 _FEWEST_POINTS = 8
+_BOX_MARGIN = 0.06  # diagonals; what lies this near the box counts as in it
 _GROWTHS = 1.1 ** np.arange(11)
 
 
 class WindowCrop(Cropper):
-    """`points` points from a region round the object, in a window of `cells` × `cells`. Too few are repeated."""
+    """`points` points from a region round the object, in a window of `cells` × `cells`. Too few are repeated.
 
-    def __init__(self, points: limits.Points, cells: limits.Cells) -> None:
-        self.points, self.cells = points, cells
+    Args:
+        box_share: of the points, which come from the object's box itself if it holds that many; 0 favours no part.
+    """
+
+    def __init__(self, points: limits.Points, cells: limits.Cells, box_share: limits.Share = 0) -> None:
+        self.points, self.cells, self.box_share = points, cells, box_share
 
     def __call__(self, frame: Frame, target: Target, rng: np.random.Generator) -> Crop | None:
         view = view_of_ball(frame, target.pose[:3, 3], self.radius(target), self.cells)
         points = view.points.reshape(-1, 3)
-        half_sides, reach = self.region(target)
-        candidates = _within(points, np.ascontiguousarray(target.pose, float), half_sides, reach)
+        pose = np.ascontiguousarray(target.pose, float)
+        candidates = _within(points, pose, *self.region(target))
         if len(candidates) < _FEWEST_POINTS:
             return None
-        chosen = candidates[self.sample(points[candidates], rng)]
+        parts = [(candidates, self.points)]
+        if self.box_share:
+            boxed = _within(points[candidates], pose, target.size / 2 + _BOX_MARGIN * target.diagonal, np.inf)
+            if 0 < len(boxed) < self.box_share * len(candidates):
+                rest, even = np.delete(candidates, boxed), self.points * len(boxed) // len(candidates)
+                count = max(even, min(len(boxed), int(self.box_share * self.points)))
+                parts = [(candidates[boxed], count), (rest, self.points - count)]
+        chosen = np.concatenate([part[self.sample(points[part], count, rng)] for part, count in parts if count])
         cells = np.stack(np.divmod(chosen, self.cells), axis=1)
-        parts = points[chosen], view.normals.reshape(-1, 3)[chosen], cells, view.colours, view.points[..., 2]
-        return Crop(*(torch.from_numpy(part[None]) for part in parts))
+        arrays = points[chosen], view.normals.reshape(-1, 3)[chosen], cells, view.colours, view.points[..., 2]
+        return Crop(*(torch.from_numpy(array[None]) for array in arrays))
 
     def radius(self, target: Target) -> float:
         """Of the ball that the window covers."""
@@ -45,10 +57,10 @@ class WindowCrop(Cropper):
         """Points are taken from where a box of these half-sides (3,) and a ball of this radius overlap."""
         raise NotImplementedError
 
-    def sample(self, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """One index from each of N equal runs of `points`, which leaves fewer gaps than a free draw."""
-        starts = np.arange(self.points + 1) * len(points) // self.points
-        return starts[:-1] + (rng.random(self.points) * np.diff(starts)).astype(int)
+    def sample(self, points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+        """One index from each of `count` equal runs of `points`, which leaves fewer gaps than a free draw."""
+        starts = np.arange(count + 1) * len(points) // count
+        return starts[:-1] + (rng.random(count) * np.diff(starts)).astype(int)
 
 
 class BoxCrop(WindowCrop):
@@ -80,8 +92,10 @@ class CubeCrop(WindowCrop):
 class BallCrop(WindowCrop):
     """CAPTRA's region, by farthest-point sampling: a ball of 0.6 diagonals or 5 cm, which grows while it is empty."""
 
-    def __init__(self, points: limits.Points, cells: limits.Cells, ops: str | None = None) -> None:
-        super().__init__(points, cells)
+    def __init__(
+        self, points: limits.Points, cells: limits.Cells, box_share: limits.Share = 0, ops: str | None = None
+    ) -> None:
+        super().__init__(points, cells, box_share)
         self.ops = get_ops(ops)
 
     def __call__(self, frame: Frame, target: Target, rng: np.random.Generator) -> Crop | None:
@@ -96,10 +110,10 @@ class BallCrop(WindowCrop):
     def region(self, target: Target) -> tuple[np.ndarray, float]:
         return np.full(3, np.inf), self.radius(target)
 
-    def sample(self, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        pool = rng.permutation(len(points))[: 5 * self.points]
-        spread = self.ops.farthest(torch.from_numpy(points[pool][None]), self.points)[0].numpy()
-        return np.resize(pool[spread], self.points)
+    def sample(self, points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+        pool = rng.permutation(len(points))[: 5 * count]
+        spread = self.ops.farthest(torch.from_numpy(points[pool][None]), count)[0].numpy()
+        return np.resize(pool[spread], count)
 
 
 @kernel
