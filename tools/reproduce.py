@@ -15,7 +15,7 @@ from typing import Annotated, Optional
 
 import typer
 from paper.figures import write_figures
-from paper.plan import EXPERIMENTS, USUAL_EXPERIMENTS, Study, chosen_runs
+from paper.plan import EXPERIMENTS, USUAL_SEEDS, Study, chosen_runs
 from paper.running import finished, prepare_data, run_all
 from paper.tables import write_reliance, write_tables
 
@@ -27,15 +27,15 @@ def main(
     data: Annotated[str, typer.Argument(help="tossed or tabletop, to generate them; or the path of a data set.")],
     out: Annotated[Path, typer.Option(help="The folder for data, runs and the report.")],
     overrides: Annotated[Optional[list[str]], typer.Argument(metavar="[KEY=VALUE]...", help="For every run.")] = None,
-    experiment: Annotated[Optional[list[str]], typer.Option(help=f"Any of {', '.join(EXPERIMENTS)}.")] = None,
+    experiment: Annotated[Optional[list[str]], typer.Option(help=f"Of {', '.join(EXPERIMENTS)}; main if none.")] = None,
     seeds: Annotated[Optional[int], typer.Option(min=1, help="Of the main table; 3, or 1 on tabletop.")] = None,
+    only: Annotated[Optional[list[str]], typer.Option(help="Only this run, such as six_pack_dtm-0.")] = None,
     category: Annotated[Optional[str], typer.Option(help="Train and score this one alone.")] = None,
     split: Annotated[str, typer.Option(help="The one to score. Choose settings on val.")] = "test",
     jobs: Annotated[int, typer.Option(min=0, help="Runs at once; 0 only writes the report.")] = usable_cores(),
 ) -> None:
     """Train and evaluate the paper's experiments, and write their tables and figures to OUT/report."""
-    experiments = experiment or USUAL_EXPERIMENTS.get(data, ["main"])
-    runs = chosen_runs(experiments, seeds or (1 if data == "tabletop" else 3))
+    runs = chosen_runs(experiment or ["main"], seeds or USUAL_SEEDS.get(data, 3), only or ())
     study = Study(prepare_data(data, out), out, split, category, tuple(overrides or ()))
     for run in run_all(study, runs, jobs) if jobs else ():
         typer.echo(f"Finished {run.name}")

@@ -18,11 +18,18 @@ def rows(path):
 
 def test_every_run_composes_and_gets_as_many_supervised_frames():
     runs = [run for run in chosen_runs(list(EXPERIMENTS), 1) if run.learnt]
-    assert len({run.name for run in runs}) == len(runs) == 17
+    assert len({run.name for run in runs}) == len(runs) == 19
     for run in runs:
         settings = resolve(Pipeline(compose("pipelines", run.pipeline, run.overrides)).config)
         assert settings["training"]["batch"] * settings["training"]["frames"] == 40
         assert settings["training"]["frames"] > settings["history"]["length"]
+
+
+def test_runs_can_be_picked_by_name():
+    (run,) = chosen_runs(["main"], 3, ["captra_dtm-keyframes-2"])
+    assert (run.pipeline, run.overrides, run.seed) == ("captra_dtm", ("history=keyframes",), 2)
+    with pytest.raises(InputError, match="six_pack_dtm-0"):
+        chosen_runs(["main"], 1, ["six_pack_dtm"])
 
 
 def test_gains_are_paired_by_seed_and_names_stay_text(tmp_path):
@@ -34,7 +41,7 @@ def test_gains_are_paired_by_seed_and_names_stay_text(tmp_path):
     study = Study(tmp_path, tmp_path, "test", None, ())
     shares = [("captra", 0, 10), ("captra", 1, 20), ("captra", 2, 90), ("captra_dtm", 1, 23), ("captra_dtm", 0, 11)]
     tables.write_tables(study, [result(*share) for share in shares])
-    assert rows(study.report / "gains.csv")[1] == ["captra", *["+2.0 ± 1.4"] * 3, "+1.0, +3.0"]
+    assert rows(study.report / "gains.csv")[1] == ["captra_dtm", *["+2.0 ± 1.4"] * 3, "+1.0, +3.0"]
     assert rows(study.report / "categories.csv")[1][:3] == ["'=a_b|c", "captra", "40.0 ± 43.6"]
     assert r"=a_b\|c" in (study.report / "categories.md").read_text(encoding="utf-8")
     assert r"=a\_b|c & captra & 40.0 $\pm$ 43.6" in (study.report / "categories.tex").read_text(encoding="utf-8")

@@ -42,7 +42,7 @@ def _visibility(rows: dict[str, list[Result]]) -> Figure:
     for axes, key in zip(figure.subplots(1, 2, sharey=True), METRICS):
         for label, seeds in rows.items():
             levels = {level: found for level in OCCLUSION_LEVELS if (found := values(seeds, "occlusion", level, key))}
-            style = "o-" if label.endswith("dtm") else "o--" if seeds[0].run.learnt else ":"
+            style = "o-" if seeds[0].run.pipeline.endswith("dtm") else "o--" if seeds[0].run.learnt else ":"
             axes.plot(list(levels), list(map(fmean, levels.values())), style, label=label)
         axes.set(xlabel="occlusion", ylabel=f"{METRICS[key]} (%)")
     axes.legend()

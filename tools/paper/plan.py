@@ -50,13 +50,18 @@ def _variant(label: str, *overrides: str) -> Run:
 
 
 HOSTS = ("six_pack", "captra")
+# Each host's rows with DTM: with an early view as its history, and as printed.
+WITH_DTM = {
+    host: [Run(f"{host}_dtm, keyframes", f"{host}_dtm", ("history=keyframes",)), *_plain(f"{host}_dtm")]
+    for host in HOSTS
+}
 _REFERENCE = _plain("six_pack", "six_pack_dtm")
 # A clip must be longer than the history. The batch shrinks to keep the supervised frames of a step at 40.
-_CLIPS = {1: (), 2: (), 6: ("training.frames=8", "training.batch=5"), 8: ("training.frames=10", "training.batch=4")}
+_CLIPS = {1: (), 2: (), 6: (), 8: ("training.frames=10", "training.batch=4")}
 HISTORY = {length: _variant(f"L={length}", f"history.length={length}", *clips) for length, clips in _CLIPS.items()}
 
 EXPERIMENTS = {
-    "main": _plain("hold", "icp", "six_pack", "six_pack_dtm", "captra", "captra_dtm"),
+    "main": [*_plain("hold", "icp"), *(run for host in HOSTS for run in (*_plain(host), *WITH_DTM[host]))],
     "equal_time": [
         *_plain("six_pack", "six_pack_dtm", "captra", "captra_dtm"),
         *(Run(f"{host}, equal time", host, time_of=f"{host}_dtm") for host in HOSTS),
@@ -76,17 +81,20 @@ EXPERIMENTS = {
         _variant("sum from j=0", "temporal.include_current=true"),
     ],
 }
-USUAL_EXPERIMENTS = {
-    "tossed": ["main", "history", "ablations", "readings", "equal_time"],
-    "tabletop": ["main", "normalisation"],
-}
+USUAL_SEEDS = {"tossed": 3, "tabletop": 1}  # of the recipes that the tool generates
 
 
-def chosen_runs(experiments: Sequence[str], seeds: int) -> list[Run]:
-    """Only the main table has several seeds. A seed fixes the batches and the start noise, so rows are paired."""
+def chosen_runs(experiments: Sequence[str], seeds: int, only: Sequence[str] = ()) -> list[Run]:
+    """Only the main table has several seeds. A seed fixes the batches and the start noise, so rows are paired.
+
+    `only` names the runs to keep, if not all.
+    """
     runs = []
     for name in experiments:
         if name not in EXPERIMENTS:
             raise unknown("experiment", name, EXPERIMENTS)
         runs += [replace(run, seed=seed) for seed in range(seeds if name == "main" else 1) for run in EXPERIMENTS[name]]
-    return list(dict.fromkeys(runs))
+    named = {run.name: run for run in runs}
+    for name in set(only) - set(named):
+        raise unknown("run", name, named)
+    return [run for name, run in named.items() if not only or name in only]

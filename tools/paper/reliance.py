@@ -44,7 +44,7 @@ def _follows(pipeline: Pipeline, frames: list[Frame], track: ObjectTrack, axis: 
         for frame, target in zip(frames[1:], later):
             rollout.remember(frame, [None], [target], [None], [memory])
         memory.head = memories[0].head  # only the history is turned, and not what the head keeps of the first frame
-        found += rollout.run(frames[-1], [last], [None], [memory], 1)
+        found += rollout.run(frames[-1], [last], [None], [memory], pipeline.loop.passes)
     if None in found:
         return []
     plain, turned = (np.linalg.inv(last.pose) @ one.after.pose for one in found)

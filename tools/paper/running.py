@@ -21,7 +21,7 @@ from geodtm.synthetic.dataset import generate
 from geodtm.tracking.weights import WEIGHTS_FILE, read_header
 from geodtm.training.train import train
 from geodtm.workflows.evaluate import evaluate_dataset
-from paper.plan import EXPERIMENTS, USUAL_EXPERIMENTS, Run, Study, chosen_runs
+from paper.plan import EXPERIMENTS, USUAL_SEEDS, Run, Study, chosen_runs
 
 PROTOCOL = "six_pack"
 _STUDY_FORMAT = ("geodtm-study", 1)
@@ -37,7 +37,7 @@ class Result:
 
 
 def prepare_data(data: str, out: Path) -> Path:
-    if data not in USUAL_EXPERIMENTS:
+    if data not in USUAL_SEEDS:
         return Path(data)
     generate(out / "data", data)
     return out / "data"

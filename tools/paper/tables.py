@@ -12,7 +12,7 @@ from typing import Any
 from geodtm.cli.printing import METRICS
 from geodtm.evaluation.report import OCCLUSION_LEVELS
 from geodtm.files import as_cell
-from paper.plan import EXPERIMENTS, HOSTS, Study
+from paper.plan import EXPERIMENTS, WITH_DTM, Study
 from paper.reliance import TURN_DEG, followed_degrees
 from paper.running import Result, scored_clips, source_of
 
@@ -115,9 +115,9 @@ def _visibility(rows: dict[str, list[Result]]) -> Table:
 
 def _gains(rows: dict[str, list[Result]]) -> Table:
     """What DTM adds to each host, seed by seed."""
-    table = [["5°5cm added to", "Mean", "still", "moving", "Each seed"]]
-    for host in HOSTS:
-        pairs = [[a, b] for a in rows.get(host, []) for b in rows.get(f"{host}_dtm", []) if a.run.seed == b.run.seed]
+    table = [["5°5cm added by", "Mean", "still", "moving", "Each seed"]]
+    for host, label in ((host, run.label) for host, runs in WITH_DTM.items() for run in runs):
+        pairs = [[a, b] for a in rows.get(host, []) for b in rows.get(label, []) if a.run.seed == b.run.seed]
         gains = [
             [both[1] - both[0] for pair in pairs if len(both := values(pair, group, "5deg5cm")) == 2]
             for group in _GROUPS
@@ -125,7 +125,7 @@ def _gains(rows: dict[str, list[Result]]) -> Table:
         if pairs:
             table.append(
                 [
-                    host,
+                    label,
                     *(_cell(part, "{:+.1f}".format) for part in gains),
                     ", ".join(f"{gain:+.1f}" for gain in gains[0]),
                 ]
