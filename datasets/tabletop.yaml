@@ -2,7 +2,7 @@
 defaults: [objects, _self_]
 
 splits:
-  train: {clips: 400, frames: 10, annotated: 6}
+  train: {clips: 400, frames: 24, annotated: 6}
   val: {clips: 12}
   test: {clips: 30}
 

@@ -3,8 +3,8 @@
 staging: tossed
 
 splits:
-  train: {clips: 900, frames: 12, annotated: 20}
-  val: {clips: 24}
+  train: {clips: 700, annotated: 20}
+  val: {clips: 50}
   test: {clips: 50}
 
 frames: 24

@@ -12,6 +12,7 @@ defaults:
   - head: captra
   - refinement: none
   - training: captra
+  - optional base: host_${history}
 
 branches:
   coordinates:
@@ -23,6 +24,7 @@ branches:
 
 loop:
   passes: ${size.passes}
+  start_passes: 4 # centring
   lost_below: 0.01
   admit: always
 

@@ -12,6 +12,7 @@ defaults:
   - head: six_pack
   - refinement: none
   - training: six_pack
+  - optional base: host_${history}
 
 branches:
   main:

@@ -11,12 +11,23 @@ from safetensors.torch import load_file
 from support import ROOT, errors, follow, poses_of
 
 import geodtm
-from geodtm.config import shipped_folder
+from geodtm.config import shipped_folder, to_yaml
 from geodtm.outputs.track import read_table
-from geodtm.tracking.weights import read_header
+from geodtm.tracking.weights import SHIPPED, read_header
 
 FIXTURES = ROOT / "tests/fixtures/released-0.1.0"
 GENERATED_WITH = "frames=3 width=160 height=120 distance=[2.4,2.6] clutter=[0,0] occluder_share=0 plain_share=0"
+# With each of its hosts' weights, that release found this z axis and position in the fixture's last frame.
+HOST_POSES = {
+    "six_pack-tossed": [-0.8734, -0.4267, 0.2347, 0.0025, -0.0015, 0.3426],
+    "six_pack-tabletop": [-0.8423, -0.4159, 0.3428, -0.0046, 0.0153, 0.3432],
+    "six_pack_dtm-tossed": [-0.8187, -0.4712, 0.3283, -0.0084, 0.0025, 0.3555],
+    "six_pack_dtm-tabletop": [-0.843, -0.4067, 0.3519, 0.0005, 0.016, 0.3464],
+    "captra-tossed": [-0.8702, -0.4043, 0.2816, -0.0073, -0.0042, 0.3412],
+    "captra-tabletop": [-0.8388, -0.3856, 0.3844, -0.0105, 0.0124, 0.3574],
+    "captra_dtm-tossed": [-0.8203, -0.4652, 0.3327, -0.0048, -0.0005, 0.3385],
+    "captra_dtm-tabletop": [-0.8416, -0.3845, 0.3794, -0.0123, 0.0123, 0.362],
+}
 
 
 @pytest.fixture
@@ -82,6 +93,32 @@ def test_an_old_run_refuses_other_counts(released, cli):
     shutil.copytree("objects/val/val_000000", "objects/train/train_000001")
     assert "data.sequences was 1, not 2" in cli(*with_steps(stored_command(released / "run"), 3), status=2)
     assert not list(released.glob("run/.*"))
+
+
+def released_weights(name):
+    """Those that have been trained again since have the release in their name."""
+    return f"{name}-0.1.0" if (SHIPPED / f"{name}-0.1.0.safetensors").exists() else name
+
+
+def last_pose(tracker, category):
+    (sequence,) = geodtm.open_dataset(FIXTURES / "objects", "test")
+    truth = sequence.objects[0]
+    return follow(tracker, sequence, pose=truth.poses[0], size=truth.size, category=category)[-1].pose[:3, 2:].T.ravel()
+
+
+@pytest.mark.parametrize("name", HOST_POSES)
+def test_the_hosts_old_weights_give_the_same_poses_in_todays_pipelines(name):
+    pipeline, data = name.split("-")
+    tracker = geodtm.Tracker.from_config(pipeline, ["ops=fused", f"weights={released_weights(name)}"])
+    # Rounding can decide which points are cropped, or which start pass wins.
+    np.testing.assert_allclose(last_pose(tracker, "shoe" if data == "tossed" else "mug"), HOST_POSES[name], atol=5e-3)
+
+
+def test_a_hosts_old_config_file_still_finds_its_own_weights(tmp_path):
+    config = read_header(SHIPPED / f"{released_weights('six_pack_dtm-tossed')}.safetensors")["config"]
+    (tmp_path / "config.yaml").write_text(to_yaml(config))
+    tracker = geodtm.Tracker.from_config(tmp_path / "config.yaml", ["ops=fused"])
+    np.testing.assert_allclose(last_pose(tracker, "shoe"), HOST_POSES["six_pack_dtm-tossed"], atol=5e-3)
 
 
 @both_sets

@@ -14,7 +14,12 @@ from geodtm.geometry.se3 import full_precision, small_motion
 from geodtm.stages.layers import mlp
 from geodtm.stages.records import Prior
 
-SURFACE_CUES, BOX_CUES = 13, 10
+SURFACE_CUES, BOX_CUES, RAW_GEOMETRY = 13, 10, 6
+
+
+def raw_geometry(points: Tensor, normals: Tensor) -> Tensor:
+    """(B, N, 6). Among a frame's features, they let DTM tell how far a point lies from the stored surface."""
+    return torch.cat([6 * points, normals], 2)
 
 
 def surface_cues(points: Tensor, normals_camera: Tensor, prior: Prior) -> Tensor:
@@ -36,7 +41,7 @@ def box_cues(points: Tensor, prior: Prior) -> Tensor:
 class TurnFit(nn.Module):
     """A rotation by weighted least squares, from how far each point and its normal are predicted to be out of place.
 
-    A mean over points has to learn which motions each shape leaves free; here the normal equations know it.
+    Only the weights of release 0.1.0 use it. It has no labels to go by, and may track the table; see `PoseFit`.
     """
 
     def __init__(self, channels: int, hidden: int) -> None:

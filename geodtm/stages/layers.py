@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -10,11 +11,21 @@ from torch.nn import functional
 
 from geodtm.errors import InputError
 
+Module = TypeVar("Module", bound=nn.Module)
+
 
 def mlp(*widths: int, activation: Callable[[], nn.Module] = nn.ReLU, activate_last: bool = False) -> nn.Sequential:
     """Linear layers on the last axis, from `widths[0]` to `widths[-1]` channels."""
     layers = [layer for pair in zip(widths, widths[1:]) for layer in (nn.Linear(*pair), activation())]
     return nn.Sequential(*(layers if activate_last else layers[:-1]))
+
+
+def for_relu(module: Module) -> Module:
+    """Draw its weights again so that signals keep their size through ReLUs. Torch's default shrinks them."""
+    for layer in module.modules():
+        if isinstance(layer, (nn.Linear, nn.Conv2d)):
+            nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
+    return module
 
 
 def length(vectors: Tensor) -> Tensor:

@@ -94,7 +94,7 @@ class Pipeline:
             except InputError:
                 cls(config)  # a mistake in the config is the likelier cause, and has the better message
                 raise
-            family = [cls(fitted_to(config, path), read_header(path)["categories"]) for path in paths]
+            family = [cls(fitted_to(config, path, overrides), read_header(path)["categories"]) for path in paths]
         for pipeline, path in zip(family, paths):
             assert pipeline.network is not None
             load_weights(pipeline.network.eval(), path)

@@ -19,6 +19,7 @@ from geodtm.errors import InputError, unknown
 from geodtm.files import check_version, reading, replacing
 from geodtm.stages import Camera, Cropper, Encoder, Head, Motion, Refinement, Temporal
 from geodtm.tracking.migrations import migrated
+from geodtm.tracking.trained_settings import as_trained, departures, is_host
 
 SUFFIX = ".safetensors"
 WEIGHTS_FILE = f"weights{SUFFIX}"
@@ -45,13 +46,18 @@ def read_header(path: Path, kind: tuple[str, int] = WEIGHTS_FORMAT) -> dict[str,
 
 
 def find_weights(config: Config, source: str | Path, overrides: Sequence[str]) -> list[Path]:
-    """The weights that the config names, or else all shipped ones of its network, which differ in their categories."""
+    """The weights that the config names, or else, for each set of categories, the shipped ones that suit it best."""
     shipped, name = {path.stem: path for path in sorted(SHIPPED.glob(f"*{SUFFIX}"))}, config["weights"]
     if name is None:
+        headers, best = {path: read_header(path) for path in shipped.values()}, dict[tuple, Path]()
         # Resolving a config is slow, so only those with the right head are looked into.
-        alike = [path for path in shipped.values() if _head_of(read_header(path)["config"]) == _head_of(config)]
-        if fitting := [path for path in alike if not _misfits(path, config)]:
-            return fitting
+        alike = [path for path, header in headers.items() if _head_of(header["config"]) == _head_of(config)]
+        for path in sorted(alike, key=lambda path: _distance(config, headers[path]["config"])):
+            categories = tuple(headers[path]["categories"])
+            if categories not in best and not _misfits(path, config, overrides):
+                best[categories] = path
+        if best:
+            return list(best.values())
         command = shlex.join(["geodtm", "train", "DATA", "--pipeline", str(source), "--out", "RUN", *overrides])
         raise InputError(f"No shipped weights fit this network. Train it with `{command}`, then add weights=RUN.")
     path = Path(name) if names_a_run(name, name in shipped) else shipped.get(name, Path(name))
@@ -59,16 +65,19 @@ def find_weights(config: Config, source: str | Path, overrides: Sequence[str]) -
         raise unknown("weights", name, [*shipped, "a weights file", "a training run's folder"])
     path = path / WEIGHTS_FILE if path.is_dir() else path
     # Named weights may go into a class of the user's own, provided that its settings and tensors agree.
-    misfits = _misfits(path, config)
+    misfits = _misfits(path, config, overrides)
     if misfits := {key: pair for key, pair in misfits.items() if not key.endswith("_target_")}:
         listed = "; ".join(f"{key} is {ours}, not {theirs}" for key, (ours, theirs) in list(misfits.items())[:5])
         raise InputError(f"{path} was trained with another network: here {listed}.")
     return [path]
 
 
-def fitted_to(config: Config, path: Path) -> Config:
-    """`config`, with the weights' head if one of the two has release 0.1.0's `head=matching`, and the other today's."""
-    ours, theirs = config["head"], read_header(path)["config"]["head"]
+def fitted_to(config: Config, path: Path, overrides: Sequence[str]) -> Config:
+    """`config`, with what it leaves to the weights: a host's settings, or which release's `head=matching` it has."""
+    trained = read_header(path)["config"]
+    if is_host(config) and _head_of(config) == _head_of(trained):
+        return as_trained(config, trained, overrides)
+    ours, theirs = config["head"], trained["head"]
     if ours != theirs:
         today = read_yaml(shipped_folder("pipelines") / "head/matching.yaml", "a shipped config")
         if all(head in (today, {"_target_": today["_target_"], **_FIRST_HEAD}) for head in (ours, theirs)):
@@ -102,8 +111,15 @@ def _head_of(config: Config) -> Any:
     return head.get("_target_") if isinstance(head, dict) else None
 
 
-def _misfits(path: Path, config: Config) -> dict[str, tuple[Any, Any]]:
-    return differences(_network_settings(fitted_to(config, path)), _stored_network(path, path.stat().st_mtime_ns))
+def _distance(config: Config, trained: Config) -> tuple[bool, int]:
+    """The kind of history counts first, as a network learns how far to trust the one that it is trained with."""
+    keys = departures(config, trained)
+    return "history._target_" in keys, len(keys)
+
+
+def _misfits(path: Path, config: Config, overrides: Sequence[str]) -> dict[str, tuple[Any, Any]]:
+    ours = _network_settings(fitted_to(config, path, overrides))
+    return differences(ours, _stored_network(path, path.stat().st_mtime_ns))
 
 
 @lru_cache(maxsize=64)

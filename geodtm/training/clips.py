@@ -99,10 +99,13 @@ class ClipBatches(Dataset):
         true, first = exact.disturbed(settings.box_noise, rng), np.arange(settings.frames) == 0
         if settings.exact_box_share:
             true = true.where(rng.random((count, 1)) < settings.exact_box_share, exact)
-        # Tracking errs alike from one frame to the next, so all frames after the first share one error.
-        drifted = true.disturbed(settings.drift_noise, rng).each_frame().where(first, true.each_frame())
-        true = true.each_frame()
-        prior = drifted.disturbed(settings.prior_noise, rng).where(first, true.disturbed(settings.start_noise, rng))
+        # Tracking errs alike from one frame to the next, so a clip's frames share one error. Only a start has none.
+        drifted, true = true.disturbed(settings.drift_noise, rng).each_frame(), true.each_frame()
+        prior = drifted.disturbed(settings.prior_noise, rng)
+        if settings.passes > 1:  # each frame stands for one of them
+            later = rng.integers(settings.passes, size=(count, settings.frames)) > 0
+            prior = prior.where(later, true.disturbed(settings.later_pass_noise, rng))
+        prior = prior.where(first, true.disturbed(settings.start_noise, rng))
         starts = rng.random((count, 1)) < settings.start_share
         settled = drifted.disturbed(settings.history_noise, rng).where(first & starts, prior)
         for row, (stored, at) in enumerate(zip(chosen, frames)):

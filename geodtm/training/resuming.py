@@ -5,17 +5,18 @@ from __future__ import annotations
 import hashlib
 import shlex
 from collections import abc
-from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from geodtm.config import Config, as_plain, compose, differences, flatten, read_yaml
+from geodtm.config.values import look_up
 from geodtm.data.options import split_overrides
 from geodtm.errors import InputError
 from geodtm.records import Sequence
 from geodtm.tracking.migrations import migrated
+from geodtm.tracking.trained_settings import key_of, with_values
 
 # A run may be resumed with other values of the keys that begin like this.
 _FREE_KEYS = (
@@ -69,20 +70,22 @@ def resumed_config(out: Path, header: dict[str, Any], pipeline: str | Path, over
     What the shipped YAML says today does not count, so a run can be carried on after an upgrade.
     """
     stored, (earlier_pipeline, earlier) = header["config"], _read_command(header["command"])
-    changed = {_key(item) for item in set(earlier) ^ set(overrides)}
+    changed = {key_of(item) for item in set(earlier) ^ set(overrides)}
     is_file = Path(pipeline).is_file() and Path(pipeline).suffix != ""
     if Path(pipeline).name != earlier_pipeline or (is_file and not is_migrated(header)):
         config = as_plain(compose("pipelines", pipeline, overrides, migrated))
     else:
         own = flatten(migrated(read_yaml(Path(pipeline)))) if is_file else {}
-        overridden = tuple(f"{_key(item)}." for item in overrides)
+        overridden = tuple(f"{key_of(item)}." for item in overrides)
         stated = changed | {key for key in own if key != "defaults" and not f"{key}.".startswith(overridden)}
         # A repeated override is in the stored config already, and may name a key that has since gone.
         groups = {key.partition(".")[0] for key in stated}
-        needed = [item for item in overrides if _key(item) in stated | groups]
-        config = _with_values(stored, as_plain(compose("pipelines", pipeline, needed, migrated)), stated)
+        needed = [item for item in overrides if key_of(item) in stated | groups]
+        config = with_values(stored, as_plain(compose("pipelines", pipeline, needed, migrated)), stated)
     weights = config.get("weights") if "weights" in changed else None  # only a new run starts from them
     different = differences(stored, {**config, "weights": weights})
+    if "passes" in stored["training"]:  # it follows loop.passes, which is otherwise free
+        different |= differences(*({"training.passes": look_up(one, "training.passes")} for one in (stored, config)))
     _refuse(out, {key: pair for key, pair in different.items() if not key.startswith(_FREE_KEYS)})
     return {**config, "weights": None}
 
@@ -91,24 +94,6 @@ def _read_command(command: str) -> tuple[str, list[str]]:
     words = shlex.split(command)
     overrides = words[11:] if words[9:10] == ["--category"] else words[9:]
     return words[4], [f"seed={words[8]}", *split_overrides(overrides)[0]]
-
-
-def _key(override: str) -> str:
-    return override.partition("=")[0].lstrip("+~")
-
-
-def _with_values(config: Config, source: Config, keys: set[str]) -> Config:
-    """A copy of `config` in which these dotted keys are as in `source`."""
-    config = deepcopy(config)
-    for key in keys:
-        ours, theirs, (name, *rest) = config, source, key.split(".")
-        while rest and isinstance(ours.get(name), dict) and isinstance(theirs.get(name), dict):
-            ours, theirs, (name, *rest) = ours[name], theirs[name], rest
-        if name in theirs:
-            ours[name] = theirs[name]
-        else:
-            ours.pop(name, None)
-    return config
 
 
 def _refuse(out: Path, changed: dict[str, tuple[Any, Any]]) -> None:

@@ -11,6 +11,7 @@ import torch
 from pydantic import Field, field_validator
 
 from geodtm import config
+from geodtm.config.limits import Passes
 from geodtm.errors import unknown
 from geodtm.evaluation.noise import PoseNoise
 from geodtm.evaluation.runner import PROTOCOLS
@@ -68,6 +69,8 @@ class Settings(config.Settings):
     exact_box_share: _Share = 0
     drift_noise: PoseNoise = PoseNoise()
     start_mask_share: _Share = 0
+    passes: Passes = 1
+    later_pass_noise: PoseNoise = PoseNoise()
 
     @field_validator("validation_protocol")
     @classmethod

@@ -59,6 +59,8 @@ def train(
             results = stack.enter_context(output_folder(out, "train", RUN_FILES, inputs, overwrite=True))
         earlier = checkpoint_header(out)
         config = _config(pipeline, [f"seed={seed}", *own], out, earlier)
+        start = None if config["weights"] is None else find_weights(config, pipeline, own)[0]
+        config = config if start is None else fitted_to(config, start, own)
         settings = Settings.from_config(resolve(config)["training"])
         training_set, validation_set = (_having(category, part, data) for part in splits)
         about: dict[str, Any] = {
@@ -68,8 +70,6 @@ def train(
         if earlier:
             check_same_data(out, earlier, about["data"])
             about["migrated"] = is_migrated(earlier)
-        start = None if config["weights"] is None else find_weights(config, pipeline, own)[0]
-        config = config if start is None else fitted_to(config, start)
         stages = _stages(config, training_set, category, start, earlier)
         judged = Pipeline(recompose("pipelines", stages.config, settings.validation_overrides), stages.categories)
         judged.network = judged.network and stages.network

@@ -5,3 +5,4 @@ propagations: ${size.captra.propagations}
 point_channels: ${size.captra.point_channels}
 position_in: [coordinates]
 cues: ${size.aided}
+raw: ${size.aided}

@@ -6,3 +6,5 @@ embedding: ${size.six_pack.embedding}
 point_channels: ${size.six_pack.point_channels}
 dropout: ${size.six_pack.dropout}
 cues: ${size.aided}
+raw: ${size.aided}
+normalised: true

@@ -6,6 +6,6 @@ hidden: ${size.six_pack.hidden}
 trained_anchors: ${size.six_pack.trained_anchors}
 rotation_weight: ${size.six_pack.rotation_weight}
 learnt_pooling: ${size.aided}
-turn_fit: ${size.turn_fit}
+pose_fit: ${size.pose_fit}
 tracking: # may differ from training
   shifts: ${size.six_pack.shifts}

@@ -3,13 +3,13 @@ categories: separate
 passes: 1
 neighbours: 16
 aided: false
-turn_fit: 0
+pose_fit: 0
 encode_history: false
 optimiser: adamw
+box_share: 0
 
 six_pack:
   points: 500
-  training_points: 500
   cells: 160
   stages: [64, 128, 256, 512]
   pyramid: 1024
@@ -31,7 +31,6 @@ six_pack:
 
 captra:
   points: 4096
-  training_points: 4096
   cells: 160
   abstractions:
     - {centres: 512, radii: [0.05, 0.1, 0.2], counts: [32, 64, 128], widths: [[32, 32, 64], [64, 64, 128], [64, 96, 128]]}

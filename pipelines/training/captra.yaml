@@ -7,5 +7,3 @@ schedule: ${size.captra.schedule}
 weight_decay: 0.0001
 colour_jitter: 0.0
 prior_noise: ${size.captra.noise}
-crop:
-  points: ${size.captra.training_points}

@@ -7,5 +7,3 @@ schedule: ${size.six_pack.schedule}
 weight_decay: 0.0
 colour_jitter: 0.25
 prior_noise: ${size.six_pack.noise}
-crop:
-  points: ${size.six_pack.training_points}

@@ -1,28 +1,34 @@
 """6-PACK and CAPTRA."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from support import QUICK_TRAINING, follow, poses_of, random_pose, tensor
+from support import QUICK_TRAINING, box_distance, errors, follow, poses_of, random_pose, tensor
 
 import geodtm
 from geodtm.config import compose, differences, resolve
 from geodtm.geometry.boxes import corners
 from geodtm.geometry.poses import pose_from, transform, turn
-from geodtm.stages import Prior, Truth
-from geodtm.stages.aids import TurnFit
+from geodtm.geometry.twists import twist_between
+from geodtm.stages import Prior, Target, Truth
 from geodtm.stages.captra.losses import PointOutputs, captra_losses
 from geodtm.stages.captra.solve import mean_rotation, rotation_from, scale_and_translation, shares
+from geodtm.stages.crop import CubeCrop
+from geodtm.stages.pose_fit import Fitted, fit_losses, fit_offsets
 from geodtm.stages.records import Example
 from geodtm.stages.six_pack.head import DenseFusion, Reference, _fit
 from geodtm.stages.six_pack.losses import AnchorOutputs, six_pack_losses
 from geodtm.synthetic.dataset import generate
 from geodtm.tracking.pipeline import Pipeline
+from geodtm.tracking.weights import find_weights, read_header
 
 HOSTS = ["six_pack", "six_pack_dtm", "captra", "captra_dtm"]
-SIZE = np.array([0.1, 0.2, 0.1])
+SIX_PACKS = ["six_pack", "six_pack_dtm", "six_pack_dtm history=keyframes"]
+SIZE, TURN = np.array([0.1, 0.2, 0.1]), math.radians(15)
+UNDONE = 0.25  # the least share of that turn; a network that ignores an axis undoes none
 
 
 def example(prior_from_true, symmetric=False, on_object=None):
@@ -129,9 +135,10 @@ def test_captra_solves_scale_and_translation_and_has_no_loss_at_the_truth(symmet
     assert scale.item() == pytest.approx(diagonal, rel=1e-3)
     np.testing.assert_allclose((middle - scale * offset)[0], pose[:3, 3], atol=1e-4)
     outputs = PointOutputs(points / diagonal, mask.float(), claimed, tensor(pose[:3, :3]).expand(1, 40, 3, 3))
-    assert max(captra_losses([outputs], [example(pose, symmetric, mask)]).values()) < 2e-3
+    frame = example(pose, symmetric, mask)
+    assert max(captra_losses(outputs, frame.prior, frame.truth).values()) < 2e-3
     wrong = PointOutputs(outputs.points, 1 - outputs.probability, 1.1 * claimed, outputs.rotations)
-    terms = captra_losses([wrong], [example(pose, symmetric, mask)])
+    terms = captra_losses(wrong, frame.prior, frame.truth)
     assert (terms["segmentation"].item(), terms["scale"].item()) == pytest.approx(
         (1, 5 * diagonal * (1 - 1 / 1.1)), abs=1e-3
     )
@@ -190,6 +197,59 @@ def test_the_shipped_weights_beat_never_moving(name, unseen_tabletop, tossed):
     assert found["miou"] > floor["miou"] + 10
 
 
+def undone_share(pipeline, sequences, axis):
+    """Of a turn by ±15° about one of its axes, the median over objects that show well and have a heading."""
+    shares = []
+    for sequence in sequences:
+        frames = sequence.frame(0), sequence.frame(1)
+        for truth in (one for one in sequence.objects if one.symmetry_axis is None and one.visibility[:2].min() > 0.6):
+            rollout = pipeline.for_category(truth.category).rollout
+            first, second = (Target(pose, truth.size, False, truth.category) for pose in truth.poses[:2])
+            rollout.start(frames[0], first, None, memory := rollout.new_memory(np.random.default_rng(0)), 1)
+            turned = [second.at(second.pose @ pose_from(turn(angle * np.eye(3)[axis]))) for angle in (-TURN, TURN)]
+            ends = rollout.run(frames[1], turned, [None] * 2, [memory] * 2, pipeline.loop.passes)
+            shares.append(1 - twist_between(ends[0].after.pose, ends[1].after.pose)[3 + axis] / (2 * TURN))
+    assert len(shares) >= 2
+    return np.median(shares)
+
+
+@pytest.mark.parametrize("row", [*HOSTS, "six_pack_dtm history=keyframes"])
+def test_the_shipped_weights_correct_a_turn_about_each_axis(row, tossed):
+    name, *overrides = row.split()
+    pipeline = Pipeline.trained(name, ["ops=fused", *overrides])
+    assert min(undone_share(pipeline, tossed, axis) for axis in range(3)) > UNDONE
+
+
+@pytest.mark.xfail(strict=True, reason="The tabletop weights are still release 0.1.0's, which follow the table.")
+def test_the_tabletop_weights_correct_a_turn_about_the_vertical(unseen_tabletop):
+    assert undone_share(Pipeline.trained("six_pack", ["ops=fused"]), unseen_tabletop, 1) > UNDONE
+
+
+@pytest.mark.parametrize("row", SIX_PACKS)
+def test_the_image_changes_what_a_shipped_six_pack_finds(row, tossed):
+    (name, *overrides), truth, frames = row.split(), tossed[0].objects[0], list(tossed[0])[:2]
+    tracker, start = geodtm.Tracker.from_config(name, ["ops=fused", *overrides]), (truth.poses[0], truth.size)
+    black = [geodtm.Frame(0 * frame.rgb, frame.depth, frame.intrinsics) for frame in frames]
+    seen, unseen = (
+        follow(tracker, tossed[0], video, pose=start[0], size=start[1], category=truth.category)[-1].pose
+        for video in (frames, black)
+    )
+    assert errors(seen, unseen)[0] > 0.1
+
+
+def test_the_shipped_rows_were_trained_alike_and_keyframes_have_their_own_weights():
+    found = [find_weights(compose("pipelines", row.split()[0], row.split()[1:]), row, [])[0] for row in SIX_PACKS]
+    assert [path.stem for path in found] == ["six_pack-tossed", "six_pack_dtm-tossed", "six_pack_dtm-keyframes-tossed"]
+    alone, printed, anchored = map(read_header, found)
+    assert (
+        len({(one["step"], one["config"]["seed"], one["data"]["fingerprint"]) for one in (alone, printed, anchored)})
+        == 1
+    )
+    assert {key.split(".")[0] for key in differences(alone["config"], printed["config"])} == {"temporal"}
+    for row, header in zip(SIX_PACKS, (alone, printed, anchored)):
+        assert not differences(header["config"], compose("pipelines", row.split()[0], row.split()[1:]))
+
+
 def test_the_category_picks_the_weights_and_an_unseen_one_is_refused(tossed):
     tracker, frame, truth = geodtm.Tracker.from_config("captra"), tossed[0].frame(0), tossed[0].objects[0]
     known = []
@@ -202,15 +262,54 @@ def test_the_category_picks_the_weights_and_an_unseen_one_is_refused(tossed):
             tracker.start(frame, pose=truth.poses[0], size=truth.size, category=category)
 
 
+@pytest.mark.parametrize("term", range(3), ids=["planes", "points", "normals"])
 @pytest.mark.parametrize("symmetric", [False, True])
-def test_the_turn_fit_recovers_the_turn_that_its_offsets_describe(symmetric):
+def test_each_term_of_the_fit_recovers_the_motion_that_its_offsets_describe(symmetric, term):
+    points, normals = torch.randn(1, 500, 3) + 0.5, torch.nn.functional.normalize(torch.randn(1, 500, 3), dim=2)
+    twist, shift = tensor([[[0.02, 0.03 * (not symmetric), -0.01]]]), tensor([0.01, -0.02, 0.03]) * (term < 2)
+    offsets = torch.stack([torch.linalg.cross(twist, points) + shift, torch.linalg.cross(twist, normals)], 2)
+    found = fit_offsets(points, normals, offsets, torch.eye(3)[term].expand(1, 500, 3), torch.tensor([symmetric]))
+    np.testing.assert_allclose(found[0], pose_from(turn(twist[0, 0].numpy()), shift.numpy()), atol=3e-4)
+
+
+@pytest.mark.parametrize("symmetric", [False, True])
+def test_the_fit_has_no_loss_at_the_truth_and_forgives_only_a_symmetric_object_its_spin(symmetric):
     points, normals = torch.randn(1, 50, 3), torch.nn.functional.normalize(torch.randn(1, 50, 3), dim=2)
-    twist, fit = tensor([[[0.02, 0.03, -0.01]]]), TurnFit(4, 8)
-    offsets = torch.cat([torch.linalg.cross(twist, points) + 0.1, torch.linalg.cross(twist, normals)], 2)
-    fit.layers.register_forward_hook(lambda *_: torch.cat([5 * offsets, torch.zeros(1, 50, 7)], 2))
-    frame = geodtm.FrameFeatures(points, torch.zeros(1, 50, 4), normals=normals)
-    found = fit(frame.point_features, frame, torch.tensor([symmetric]))
-    np.testing.assert_allclose(found[0], turn([0.02, 0.03 * (not symmetric), -0.01]), atol=2e-4)
+    tilt, shift = turn([0.2, 0, -0.1]), np.array([0.01, -0.02, 0.03])
+    motion = tensor([np.linalg.inv(pose_from(tilt, shift / np.linalg.norm(SIZE)))])
+    moved, turned = (values @ motion[:, :3, :3].mT - values for values in (points, normals))
+    offsets = torch.stack([moved + motion[:, None, :3, 3], turned], 2)
+    fitted, worst = Fitted(points, normals, torch.full((1, 50), 30.0), offsets, motion), []
+    for spin in (0, 0.5):
+        frame = example(pose_from(tilt @ turn([0, spin, 0]), shift), symmetric, torch.ones(1, 50, dtype=torch.bool))
+        worst.append(max(fit_losses(fitted, frame.prior, frame.truth).values()))
+    assert worst[0] < 1e-3 and (worst[1] < 1e-3) == symmetric
+
+
+def test_a_share_of_a_crop_comes_from_the_box(tossed):
+    frame, truth, boxed = tossed[0].frame(0), tossed[0].objects[-1], []
+    for share in (0, 0.875):
+        crop = CubeCrop(64, 48, share)(frame, Target(truth.poses[0], truth.size), np.random.default_rng(0))
+        distances = box_distance(crop.points[0].numpy(), truth.poses[0], truth.size)
+        assert len(np.unique(crop.cells[0], axis=0)) == 64
+        boxed.append(np.mean(distances < 0.06 * np.linalg.norm(truth.size)))
+    assert boxed[0] < 0.8 and boxed[1] == 0.875
+
+
+@pytest.mark.parametrize("size", ["small", "paper"])
+def test_six_packs_colour_network_passes_the_image_on(size, tossed):
+    pipeline, truth = (
+        Pipeline(compose("pipelines", "six_pack", [f"size={size}", "crop.cells=48"])),
+        tossed[0].objects[0],
+    )
+    target, encoder = Target(truth.poses[0], truth.size), pipeline.network.encoders["main"].eval()
+    crop = pipeline.cropper(tossed[0].frame(0), target, np.random.default_rng(0))
+    with torch.no_grad():  # the last three channels may be the raw colour
+        seen, black = (
+            encoder(one, target.as_prior()).rgb_features[0, :, :-3]
+            for one in (crop, replace(crop, image=0 * crop.image))
+        )
+    assert (seen - black).abs().mean() > 0.01 and seen.std(0).mean() > 0.01
 
 
 @pytest.fixture(scope="module")

@@ -9,9 +9,9 @@ from support import follow, poses_of
 
 import geodtm
 from geodtm import InputError, Tracker
-from geodtm.config import compose, to_yaml
+from geodtm.config import compose, resolve, to_yaml
 from geodtm.tracking.pipeline import Pipeline
-from geodtm.tracking.weights import SHIPPED, read_header
+from geodtm.tracking.weights import SHIPPED, WEIGHTS_FORMAT, read_header, save_tensors
 
 OWN_STAGES = """
 import torch
@@ -93,6 +93,23 @@ def test_settings_outside_the_network_keep_the_shipped_weights(moving_clips, ove
     assert (
         geodtm.evaluate(Tracker.from_config("realtime", overrides).spawn, moving_clips[:1]).overall["10deg10cm"] == 100
     )
+
+
+def test_a_host_tracks_as_it_was_trained_unless_told_otherwise(tmp_path):
+    def settings(source, *overrides):
+        config = resolve(Pipeline.trained(source, [f"weights={path}", *overrides]).config)
+        return config["loop"]["passes"], config["crop"]["points"], config["history"].get("spacing_deg")
+
+    trained = ["loop.passes=5", "size.captra.points=77", "size.captra.point_channels=16", "history=keyframes"]
+    path, config = tmp_path / "weights.safetensors", compose("pipelines", "captra_dtm", trained)
+    save_tensors(path, WEIGHTS_FORMAT, Pipeline(config).network.state_dict(), config=config, categories={})
+    (tmp_path / "mine.yaml").write_text("defaults: [captra_dtm, _self_]\ncrop: {points: 50}\n")
+    assert settings("captra_dtm") == (5, 77, 180)
+    assert settings("captra_dtm", "loop.passes=3", "history=fifo") == (3, 77, None)  # today's defaults, but stated
+    assert settings(tmp_path / "mine.yaml") == (5, 50, 180)
+    for source, overrides in [("captra", []), ("captra_dtm", ["size.captra.point_channels=32"])]:
+        with pytest.raises(InputError, match="trained with another network"):
+            settings(source, *overrides)
 
 
 def test_a_stage_of_ones_own_in_yaml(tmp_path, own_stages, moving_clips):

@@ -29,7 +29,7 @@ def prepared(name, data, cache, overrides=()):
 
 
 def test_examples_are_labelled_right_and_disturbed(tabletop, tmp_path):
-    _, batches = prepared("captra", tabletop, tmp_path, ["training.batch=8"])
+    _, batches = prepared("captra", tabletop, tmp_path, ["training.batch=8", "loop.passes=1", "crop.box_share=0"])
     clip = batches[0]
     for example in clip:
         for points, labels, pose, size in zip(
@@ -120,6 +120,12 @@ def test_a_killed_run_resumes_to_the_same_weights_without_unpickling(tabletop, t
     assert (tmp_path / "whole/curves.png").exists()
     assert "training.steps=5" in read_header(tmp_path / "whole/weights.safetensors")["command"]
     assert "training.batch was 2, not 3" in cli(*arguments("whole"), "training.batch=3", status=2)
+
+
+def test_a_host_resumes_only_with_the_passes_that_it_trains_for(tabletop, tmp_path, cli):
+    arguments = "train", tabletop, "--pipeline", "captra", "--out", tmp_path, *QUICK_TRAINING
+    cli(*arguments)
+    assert "training.passes was 3, not 2" in cli(*arguments, "loop.passes=2", status=2)
 
 
 def test_training_can_start_from_the_shipped_weights(tabletop, tmp_path, cli, realtime):

@@ -8,10 +8,9 @@ from pathlib import Path
 import torch
 
 import geodtm
-from geodtm.config import build, compose, resolve
+from geodtm.config import compose, resolve
 from geodtm.dtm import Window
 from geodtm.parallel import torch_threads
-from geodtm.stages import Cropper
 from geodtm.stages.network import Network
 from geodtm.stages.records import Example
 from geodtm.synthetic.dataset import generate
@@ -46,10 +45,8 @@ def supervised_frames(folder: Path) -> Table:
     for name in ("six_pack_dtm", "captra_dtm"):
         ours, stock = (Pipeline(compose("pipelines", name, [f"ops={ops}"])) for ops in ("fused", "pytorch3d"))
         stock.network.temporals.update({branch: LiteralDTM(dtm) for branch, dtm in stock.network.temporals.items()})
-        config = resolve(ours.config)
-        settings = Settings.from_config(config["training"])
-        cropper = build("crop", {**config["crop"], **settings.crop}, Cropper, ops="fused")
-        clip = ClipBatches(store_windows(clips, settings.window, folder / "cache", None), cropper, settings, 0)[0]
+        settings = Settings.from_config(resolve(ours.config)["training"])
+        clip = ClipBatches(store_windows(clips, settings.window, folder / "cache", None), ours.cropper, settings, 0)[0]
         calls = {
             "stock": partial(_on_last_frame, stock.network, clip),
             "ours": partial(_on_every_frame, ours.network, clip, settings.encode_history),

@@ -18,7 +18,8 @@ from geodtm.stages.base import Head
 from geodtm.stages.captra.losses import PointOutputs, captra_losses
 from geodtm.stages.captra.pointnet import SharedMlp
 from geodtm.stages.captra.solve import mean_rotation, rotation_from, scale_and_translation, shares
-from geodtm.stages.records import BranchOutput, Example, Prior, Proposal
+from geodtm.stages.pose_fit import Fitted, PoseFit, fit_losses
+from geodtm.stages.records import BranchOutput, Example, Prior, Proposal, Truth
 
 _FEWEST_POINTS = 4
 _USUAL_SHARE = 0.1  # of the crop's points on the object, from which the score is 1
@@ -51,16 +52,18 @@ class CaptraHead(Head):
 
     Args:
         rotation: the hidden widths of the rotation head.
-        turn_fit: the width of a `TurnFit` to use in place of that head and its mean over points, or 0.
         tracking: `scale_limit`, the factor by which the diagonal may differ from the first frame's.
+        pose_fit: the width of a `PoseFit` to use in place of that head and its mean over points, or 0.
+        turn_fit: the same for release 0.1.0's `TurnFit`.
     """
 
     def __init__(
         self,
         channels: Mapping[str, int],
         rotation: Annotated[Sequence[Annotated[limits.Width, Field(multiple_of=2)]], Field(min_length=1, max_length=8)],
-        turn_fit: limits.WidthOrZero,
         tracking: CaptraTracking,
+        pose_fit: limits.WidthOrZero = 0,
+        turn_fit: limits.WidthOrZero = 0,
     ) -> None:
         super().__init__()
         if set(channels) != {"coordinates", "rotation"}:
@@ -72,16 +75,20 @@ class CaptraHead(Head):
             nn.Linear(width, 2),
             nn.Sequential(SharedMlp(width, width), nn.Linear(width, 3)),
         )
-        self.rotation = (
-            TurnFit(channels["rotation"], turn_fit) if turn_fit else _PointRotations(channels["rotation"], rotation)
-        )
+        self.rotation: nn.Module
+        if pose_fit or turn_fit:
+            self.rotation = (PoseFit if pose_fit else TurnFit)(channels["rotation"], pose_fit or turn_fit)
+        else:
+            self.rotation = _PointRotations(channels["rotation"], rotation)
 
     def forward(self, branches: Mapping[str, BranchOutput], prior: Prior, state: Tensor | None) -> Proposal:
-        points, features = branches["coordinates"].current.points.float(), branches["coordinates"].refined
-        probability = self.segment(features).float().softmax(2)[..., 0]
-        coordinates = self.coordinates(features).float().sigmoid() - 0.5
-        turning = branches["rotation"]
-        rotations = self.rotation(turning.refined, turning.current, prior.symmetric).view(len(points), -1, 3, 3)
+        inputs = branches["rotation"].current, branches["coordinates"].refined, branches["rotation"].refined
+        if self.training:
+            # No later frame of a clip depends on this one's pose, so `losses` runs the head on all frames at once.
+            identity = torch.eye(4, device=prior.pose.device).expand_as(prior.pose)
+            return Proposal(identity, torch.ones_like(prior.diagonal), details=inputs)
+        outputs, _ = self._at_points(*inputs, prior.symmetric)
+        points, probability, coordinates, rotations = vars(outputs).values()
         with torch.no_grad(), full_precision():
             mask = probability > 0.5
             share, diagonal = shares(mask), prior.diagonal
@@ -95,14 +102,34 @@ class CaptraHead(Head):
                 enough, _proportions(coordinates, mask, prior.symmetric) * (scale * diagonal)[:, None], prior.size
             )
             score = enough[:, 0] * (mask.float().mean(1) / _USUAL_SHARE).clamp(max=1)
-        details = PointOutputs(points, probability, coordinates, rotations)
-        return Proposal(pose_from(turned, translation), score, size, probability, details)
+        if state is None:
+            # A start pass only centres the box, so that the first frame is stored under the given rotation.
+            centred = 1 / (1 + translation.norm(dim=1) / diagonal)
+            return Proposal(
+                pose_from(torch.ones_like(size).diag_embed(), translation), score * centred, None, probability
+            )
+        return Proposal(pose_from(turned, translation), score, size, probability)
 
     def start(self, proposal: Proposal, prior: Prior) -> Tensor:
         return prior.diagonal
 
     def losses(self, proposals: Sequence[Proposal], clip: Sequence[Example]) -> dict[str, Tensor]:
-        return captra_losses([proposal.details for proposal in proposals], clip)
+        prior, truth = Prior.join([one.prior for one in clip]), Truth.join([one.truth for one in clip])
+        frames, *features = zip(*(proposal.details for proposal in proposals))
+        for_coordinates, for_rotation = map(torch.cat, features)
+        outputs, fitted = self._at_points(FrameFeatures.join(frames), for_coordinates, for_rotation, prior.symmetric)
+        terms = captra_losses(outputs, prior, truth)
+        return terms if fitted is None else {**terms, **fit_losses(fitted, prior, truth)}
+
+    def _at_points(
+        self, frame: FrameFeatures, for_coordinates: Tensor, for_rotation: Tensor, symmetric: Tensor
+    ) -> tuple[PointOutputs, Fitted | None]:
+        probability = self.segment(for_coordinates).float().softmax(2)[..., 0]
+        coordinates = self.coordinates(for_coordinates).float().sigmoid() - 0.5
+        found = self.rotation(for_rotation, frame, symmetric)
+        fitted = found if isinstance(found, Fitted) else None
+        rotations = found.view(len(symmetric), -1, 3, 3) if fitted is None else fitted.motion[:, None, :3, :3].mT
+        return PointOutputs(frame.points.float(), probability, coordinates, rotations), fitted
 
 
 def _proportions(coordinates: Tensor, mask: Tensor, symmetric: Tensor) -> Tensor:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +13,7 @@ from geodtm.geometry.se3 import compose_transformations, full_precision, inverse
 from geodtm.ops.base import gather
 from geodtm.stages.captra.solve import mean_of, mean_rotation, scale_and_translation, shares
 from geodtm.stages.layers import length
-from geodtm.stages.records import Example, Prior, Truth
+from geodtm.stages.records import Prior, Truth
 
 _PAIRS = 512
 
@@ -28,11 +27,8 @@ class PointOutputs:
 
 
 @full_precision()
-def captra_losses(outputs: Sequence[PointOutputs], clip: Sequence[Example]) -> dict[str, Tensor]:
-    points, probability, coordinates, rotations = (
-        torch.cat(parts) for parts in zip(*(vars(one).values() for one in outputs))
-    )
-    prior, truth = Prior.join([example.prior for example in clip]), Truth.join([example.truth for example in clip])
+def captra_losses(outputs: PointOutputs, prior: Prior, truth: Truth) -> dict[str, Tensor]:
+    points, probability, coordinates, rotations = vars(outputs).values()
     symmetric, mask, share = prior.symmetric, truth.on_object, shares(truth.on_object)
     solvable = (mask.sum(1) > 3).float()
 

@@ -15,7 +15,7 @@ from geodtm.errors import InputError
 from geodtm.geometry.se3 import to_object
 from geodtm.ops import Neighbours, Ops, get_ops
 from geodtm.ops.base import gather
-from geodtm.stages.aids import SURFACE_CUES, surface_cues
+from geodtm.stages.aids import RAW_GEOMETRY, SURFACE_CUES, raw_geometry, surface_cues
 from geodtm.stages.base import Encoder
 from geodtm.stages.layers import CategoryEmbedding
 from geodtm.stages.records import Crop, Prior
@@ -98,6 +98,7 @@ class PointNet2(Encoder):
         propagations: the widths of each propagation, coarsest first.
         position_in: the branches that also take the canonical position as an input feature.
         cues: every branch also takes features of the normals.
+        raw: the last channels are each point's own position and normal.
     """
 
     def __init__(
@@ -108,6 +109,7 @@ class PointNet2(Encoder):
         point_channels: limits.Width,
         position_in: Sequence[str],
         cues: bool,
+        raw: bool = False,
         branch: str = "",
         categories: Sequence[str] = (),
         ops: str | None = None,
@@ -115,7 +117,9 @@ class PointNet2(Encoder):
         super().__init__()
         if len(propagations) != len(abstractions) + 1:
             raise InputError("encoder.propagations must have one entry more than encoder.abstractions.")
-        self.ops, self.point_channels = get_ops(ops), point_channels
+        if raw and point_channels <= RAW_GEOMETRY:
+            raise InputError(f"With encoder.raw, point_channels must be above {RAW_GEOMETRY}.")
+        self.ops, self.point_channels, self.raw = get_ops(ops), point_channels, raw
         self.position_channels, self.cues = 3 * (branch in position_in), cues
         widths = [self.position_channels + cues * SURFACE_CUES]
         self.abstractions, self.propagations = nn.ModuleList(), nn.ModuleList()
@@ -126,7 +130,7 @@ class PointNet2(Encoder):
         widths[0] += 3
         for skip, coarser, layers in zip(widths[::-1], [summary, *propagations], propagations):
             self.propagations.append(SharedMlp(skip + coarser[-1], *layers))
-        self.last = SharedMlp(propagations[-1][-1], point_channels)
+        self.last = SharedMlp(propagations[-1][-1], point_channels - RAW_GEOMETRY * raw)
 
     def forward(self, crop: Crop, prior: Prior) -> FrameFeatures:
         canonical = to_object(crop.points, prior.pose, prior.diagonal).float()
@@ -147,4 +151,7 @@ class PointNet2(Encoder):
                 weights = 1 / (near.distance + 1e-8)
                 features = self.ops.weighted_sum(features, near.index, weights / weights.sum(2, keepdim=True))
             coarse, features = points, layers(torch.cat([skip, features], 2))
-        return FrameFeatures(crop.points, self.last(features), normals=crop.normals)
+        features = self.last(features)
+        if self.raw:
+            features = torch.cat([features, raw_geometry(canonical, crop.normals @ prior.pose[:, :3, :3])], 2)
+        return FrameFeatures(crop.points, features, normals=crop.normals)

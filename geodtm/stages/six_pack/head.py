@@ -16,10 +16,11 @@ from geodtm.config import Settings, limits
 from geodtm.dtm import FrameFeatures
 from geodtm.errors import InputError
 from geodtm.geometry.fits import fit_rigid
-from geodtm.geometry.se3 import full_precision, pose_from, to_object
+from geodtm.geometry.se3 import full_precision, inverse_transformation, pose_from, to_object, transform_points
 from geodtm.stages.aids import TurnFit
 from geodtm.stages.base import Head
-from geodtm.stages.layers import mlp
+from geodtm.stages.layers import for_relu, mlp
+from geodtm.stages.pose_fit import Fitted, PoseFit, fit_losses
 from geodtm.stages.records import BranchOutput, Example, Prior, Proposal, Truth
 from geodtm.stages.six_pack.encoder import half_side
 from geodtm.stages.six_pack.losses import SPHERE_RADIUS, AnchorOutputs, six_pack_losses
@@ -45,9 +46,7 @@ class DenseFusion(nn.Module):
         self.mix_geometry, self.mix_colour = nn.Linear(second, mixed, bias=False), nn.Linear(second, mixed)
         self.join_geometry = nn.Linear(first + second + mixed, hidden, bias=False)
         self.join_colour, self.out = nn.Linear(first + second, hidden), nn.Linear(hidden, self.width)
-        for layer in self.children():
-            assert isinstance(layer, nn.Linear)
-            nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
+        for_relu(self)
         self.relevance = nn.Linear(first + second, 1) if learnt_pooling else None
 
     def forward(self, points: Tensor, colours: Tensor, anchors: Tensor) -> Tensor:
@@ -94,8 +93,10 @@ class SixPackHead(Head):
         trained_anchors: how many anchors a training frame looks at: the one nearest the truth, and others at random.
         rotation_weight: of that term of the loss.
         learnt_pooling: weigh each point by a learnt relevance as well as by its distance from the anchor.
-        turn_fit: the width of a `TurnFit` that turns the keypoints about their centroid, or 0 for none.
         tracking: `shifts`, how many shifted copies of the cloud are tried in each frame: 1, 7, 19 or 27.
+        pose_fit: the width of a `PoseFit` that aligns the cloud before the anchors see it, or 0 for none. With one,
+            the keypoints are a rigid group, and the anchor's descriptor only places it.
+        turn_fit: the width of release 0.1.0's `TurnFit`, which turns that group instead, or 0 for none.
     """
 
     anchors: Tensor
@@ -112,8 +113,9 @@ class SixPackHead(Head):
         trained_anchors: Annotated[int, Field(ge=1, le=9**3)],
         rotation_weight: Annotated[float, Field(ge=0, le=1000)],
         learnt_pooling: bool,
-        turn_fit: limits.WidthOrZero,
         tracking: SixPackTracking,
+        pose_fit: limits.WidthOrZero = 0,
+        turn_fit: limits.WidthOrZero = 0,
     ) -> None:
         super().__init__()
         if len(channels) != 1:
@@ -123,8 +125,10 @@ class SixPackHead(Head):
         self.register_buffer("anchors", torch.cartesian_prod(ticks, ticks, ticks), persistent=False)
         self.register_buffer("shifts", torch.tensor(_SHIFTS[: tracking.shifts]).float(), persistent=False)
         self.register_buffer("constellation", SPHERE_RADIUS * _spiral(keypoints), persistent=False)
-        self.fusion = DenseFusion(next(iter(channels.values())), fusion, learnt_pooling)
-        self.turn_fit = TurnFit(next(iter(channels.values())), turn_fit) if turn_fit else None
+        (width,) = channels.values()
+        self.fusion = DenseFusion(width, fusion, learnt_pooling)
+        self.pose_fit = PoseFit(width, pose_fit) if pose_fit else None
+        self.turn_fit = TurnFit(width, turn_fit) if turn_fit else None
         self.attention = mlp(self.fusion.width, hidden, 1, activation=nn.LeakyReLU)
         self.offsets = mlp(self.fusion.width, hidden, 3 * keypoints, activation=nn.LeakyReLU)
         # Start with the keypoints spread over the sphere that the losses want them on.
@@ -146,7 +150,8 @@ class SixPackHead(Head):
         if state is not None:
             reach = (_SHIFT_GAIN * state.residual[:, None, None] / unit).clamp(max=1)
             anchors = anchors + (reach * self.shifts)[:, :, None]
-        outputs = self._at_anchors(branch.current, branch.refined, anchors.flatten(1, 2), prior)
+        fitted = self.pose_fit(branch.refined, branch.current, prior.symmetric) if self.pose_fit else None
+        outputs = self._at_anchors(branch.current, branch.refined, fitted, anchors.flatten(1, 2), prior)
         every, logits = (values.unflatten(1, anchors.shape[1:3]) for values in (outputs.keypoints, outputs.logits))
         with full_precision():
             correction, miss, found = _recentre(every) if state is None else _fit(every, logits, state)
@@ -161,26 +166,44 @@ class SixPackHead(Head):
 
     def losses(self, proposals: Sequence[Proposal], clip: Sequence[Example]) -> dict[str, Tensor]:
         prior, truth = Prior.join([one.prior for one in clip]), Truth.join([one.truth for one in clip])
-        unit = half_side(prior.size)
-        centre = to_object(truth.pose[:, None, :3, 3], prior.pose, unit)
-        distances = (self.anchors - centre).norm(dim=2)
-        order = torch.rand_like(distances).scatter(1, distances.argmin(1, keepdim=True), -1).argsort(1)
         frame = FrameFeatures.join([proposal.details.frame for proposal in proposals])
         refined = torch.cat([proposal.details.refined for proposal in proposals])
-        outputs = self._at_anchors(frame, refined, self.anchors[order[:, : self.trained_anchors]], prior)
-        return six_pack_losses(outputs, prior, truth, len(clip), self.rotation_weight)
+        fitted = self.pose_fit(refined, frame, prior.symmetric) if self.pose_fit else None
+        centre = _aligned(to_object(truth.pose[:, None, :3, 3], prior.pose, prior.diagonal), fitted, prior)
+        distances = (self.anchors - centre).norm(dim=2)
+        order = torch.rand_like(distances).scatter(1, distances.argmin(1, keepdim=True), -1).argsort(1)
+        outputs = self._at_anchors(frame, refined, fitted, self.anchors[order[:, : self.trained_anchors]], prior)
+        terms = six_pack_losses(outputs, prior, truth, len(clip), self.rotation_weight)
+        return terms if fitted is None else {**terms, **fit_losses(fitted, prior, truth)}
 
-    def _at_anchors(self, frame: FrameFeatures, refined: Tensor, anchors: Tensor, prior: Prior) -> AnchorOutputs:
+    def _at_anchors(
+        self, frame: FrameFeatures, refined: Tensor, fitted: Fitted | None, anchors: Tensor, prior: Prior
+    ) -> AnchorOutputs:
+        """`anchors` (B, A, 3) are in units of h, in the frame that the `fitted` motion leads to."""
         unit = half_side(prior.size)[:, None, None]
-        descriptors = self.fusion(frame.points * (prior.diagonal[:, None, None] / unit), refined, anchors)
+        descriptors = self.fusion(_aligned(frame.points, fitted, prior), refined, anchors)
         offsets = self.offsets(descriptors).float().unflatten(2, (-1, 3))
-        if self.turn_fit is not None:
-            # The constellation is then the same for every view, and the descriptor only places it.
+        if fitted is not None:
+            offsets = offsets.mean(2, keepdim=True) + self.constellation
+        elif self.turn_fit is not None:
             turned = self.turn_fit(refined, frame, prior.symmetric)
             with full_precision():
                 offsets = offsets.mean(2, keepdim=True) + (self.constellation @ turned.mT)[:, None]
-        keypoints = anchors[:, :, None] + offsets
-        return AnchorOutputs(anchors * unit, self.attention(descriptors)[..., 0].float(), keypoints * unit[..., None])
+        anchors, keypoints = anchors * unit, (anchors[:, :, None] + offsets) * unit[..., None]
+        if fitted is not None:
+            with full_precision():
+                back = inverse_transformation(fitted.motion)
+                back = pose_from(back[:, :3, :3], back[:, :3, 3] * prior.diagonal[:, None])
+                anchors = transform_points(back.detach(), anchors)
+                keypoints = transform_points(back, keypoints.flatten(1, 2)).view_as(keypoints)
+        return AnchorOutputs(anchors, self.attention(descriptors)[..., 0].float(), keypoints)
+
+
+@full_precision()
+def _aligned(points: Tensor, fitted: Fitted | None, prior: Prior) -> Tensor:
+    """Points (B, N, 3) in box diagonals as the anchors see them: moved by the fit, and in units of h."""
+    points = points if fitted is None else transform_points(fitted.motion.detach(), points)
+    return points * (prior.diagonal / half_side(prior.size))[:, None, None]
 
 
 def _recentre(every: Tensor) -> tuple[Tensor, Tensor, Reference]:

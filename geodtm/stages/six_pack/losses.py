@@ -31,13 +31,14 @@ class AnchorOutputs:
 def six_pack_losses(
     outputs: AnchorOutputs, prior: Prior, truth: Truth, frames: int, rotation_weight: float
 ) -> dict[str, Tensor]:
-    """The batch holds `frames` equal blocks, one a frame. Each is paired with the next, in a ring."""
+    """The batch holds `frames` equal blocks, one a frame. As in tracking, each is paired with the first."""
     anchors, logits, every = outputs.anchors, outputs.logits, outputs.keypoints
     prior_from_true = compose_transformations(inverse_transformation(prior.pose), truth.pose)
     unit = half_side(truth.size)[:, None]
 
     def partner(values: Tensor) -> Tensor:
-        return values.roll(-len(values) // frames, 0)
+        first, second, *_ = values.chunk(frames)
+        return torch.cat([second, *[first] * (frames - 1)])
 
     distances = (anchors - prior_from_true[:, None, :3, 3]).norm(dim=2)
     least, nearest = distances.min(1, keepdim=True)
