@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
@@ -100,6 +99,8 @@ class Detector:
         return sorted(candidates, key=lambda one: -one.evidence.presence)
 
     def _sites(self, frame: Frame, gains: np.ndarray, mask: np.ndarray | None, count: int) -> Iterator[np.ndarray]:
+        import cv2  # It is slow to import, and changes the environment.
+
         view, diagonal = view_of_frame(frame, _FRAME_CELLS), self.model.box.diagonal
         usable = (view.normals[..., 2] != 0) & (
             view.points[..., 2] < diagonal * frame.intrinsics[0, 0] / _FEWEST_PIXELS
@@ -149,6 +150,8 @@ def _histogram(bins: np.ndarray) -> np.ndarray:
 
 def _prominence(view: View, diagonal: float) -> np.ndarray:
     """From near 0 to 1: how far each cell lies before its surroundings, over the width that the object has there."""
+    import cv2  # It is slow to import, and changes the environment.
+
     depth = view.points[..., 2]
     # Inverse depth is linear over a plane, so a table has no prominence.
     inverse_depth, seen = np.divide(1, depth, out=np.zeros_like(depth), where=depth > 0), (depth > 0).astype(np.float32)

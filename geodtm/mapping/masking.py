@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import cv2
 import numpy as np
 
 from geodtm.geometry.cameras import ball_window, window_intrinsics
@@ -24,6 +23,8 @@ _WIDE_SPLAT = 2.5  # surfel spacings
 
 def object_mask(model: ObjectModel, frame: Frame, pose: np.ndarray, gains: np.ndarray) -> np.ndarray:
     """Booleans (H, W): where the model at `pose` shows, less whatever covers it. `gains` are the frame's exposure."""
+    import cv2  # It is slow to import, and changes the environment.
+
     mask, diagonal = np.zeros(frame.depth.shape, bool), model.box.diagonal
     centre = transform(pose, model.box.pose[:3, 3])
     middle, half_side = ball_window(centre, RADIUS * diagonal, frame.intrinsics)

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-import cv2
 import numpy as np
 
 from geodtm.errors import InputError
@@ -220,6 +219,8 @@ class MeshModel(ObjectModel):
         self, window: Window, pose: np.ndarray, labels: Labels | None, rates: tuple[float, float]
     ) -> np.ndarray:
         """Each cell's object probability. Only what lies on the mesh can be the object. The histograms learn."""
+        import cv2  # It is slow to import, and changes the environment.
+
         view, diagonal = window.view, self.box.diagonal
         depth, drawn = view.points[..., 2], self.depth_in(window, pose)
         odds, outside = prior_odds(window, pose, pose, self.box.size / 2 + _ON_SURFACE * diagonal, labels, [])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 
 from geodtm.geometry.cameras import pinhole
@@ -51,6 +50,8 @@ class Drawing:
 
     def contour(self, count: int) -> np.ndarray:
         """About `count` points, spread evenly along the silhouette and its holes."""
+        import cv2  # It is slow to import, and changes the environment.
+
         loops, _ = cv2.findContours((self.depth > 0).view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)
         step, taps = max(1, round(sum(map(len, loops)) / max(count, 1))), np.arange(-1, 2) * _TANGENT_PIXELS
         parts = [loop[(np.arange(0, len(loop), step)[:, None] + taps) % len(loop), 0] for loop in loops]
@@ -110,6 +111,8 @@ def depth_of(
 
 def patches_of(mesh: Mesh, pose: np.ndarray, side: int, count: int) -> np.ndarray:
     """The most distinct patches of the texture, when the mesh's diagonal spans `side` pixels."""
+    import cv2  # It is slow to import, and changes the environment.
+
     pose, intrinsics = _camera(bearing(pose), float(np.linalg.norm(pose[:3, 3])), mesh.diagonal, side)
     drawn = render([(mesh, pose)], intrinsics, (side, side), _UNLIT, 0)
     frame = Frame(cv2.GaussianBlur(drawn.colour, (3, 3), 0.7).clip(0, 1), drawn.depth, intrinsics)

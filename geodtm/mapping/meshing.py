@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-import cv2
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
@@ -70,6 +69,8 @@ def fused_mesh(model: ObjectModel) -> ColouredSurface | None:
 
 
 def _depth_map(keyframe: Keyframe) -> _DepthMap:
+    import cv2  # It is slow to import, and changes the environment.
+
     assert keyframe.snapshot is not None
     rgb, depth, intrinsics, gains, probability = keyframe.snapshot
     depth = np.nan_to_num(depth, posinf=0).clip(0).astype(np.float32)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from copy import copy
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from geodtm.geometry.poses import transform
@@ -140,6 +139,8 @@ def adapt(model: ObjectModel, frame: Frame, gains: np.ndarray, mask: np.ndarray 
 
 def _spill(model: MeshModel, window: Window, pose: np.ndarray) -> float:
     """Only a mesh is known to be complete, so that what lies beside it is unexplained."""
+    import cv2  # It is slow to import, and changes the environment.
+
     within = model.depth_in(window, pose) > 0
     beside = cv2.dilate(within.view(np.uint8), np.ones((3, 3), np.uint8)) == 0
     near = np.linalg.norm(window.view.points - pose[:3, 3], axis=2) < _SPILL_REACH * model.box.diagonal

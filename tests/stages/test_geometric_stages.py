@@ -84,7 +84,10 @@ def test_rest_takes_out_jitter_and_gives_way_to_motion():
     for x in [0] * 20 + [0.015, 0.03, 0.045] + [0.045] * 5:
         true = pose_from(translation=[x, 0, 0]) @ POSE
         found = Registration(
-            true @ random_pose(rng, 0.015, 0.0005), {}, block_diag(np.linalg.inv(covariance), np.eye(2)), np.eye(6)
+            true @ random_pose(rng, 0.015, 0.0005),
+            {},
+            block_diag(np.linalg.inv(covariance), np.eye(2))[None],
+            np.eye(6),
         )
         misses.append((*errors(rest.steadied(found, 1, np.eye(4)), true), rest.believed))
     degrees, centimetres, believed = np.array(misses).T
