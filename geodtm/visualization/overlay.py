@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
-import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
@@ -87,6 +86,8 @@ def _draw_segments(
     image: np.ndarray, segments: np.ndarray, intrinsics: np.ndarray, colours: Sequence[Colour], width: float
 ) -> None:
     """Smooth lines for camera-space segments (n, 2, 3), cut off where they pass behind the camera."""
+    import cv2  # It changes the environment.
+
     shown = np.flatnonzero(segments[..., 2].max(axis=1) > _NEAR)
     segments = segments[shown]
     ends, others = segments[..., 2:], segments[:, ::-1, 2:]
